@@ -1,0 +1,20 @@
+package cli
+
+import "github.com/urfave/cli/v2"
+
+// commands lists the commands in the order in which help shows them.
+func commands() []*cli.Command {
+	return []*cli.Command{
+		// Volumes and mounts.
+
+		// Keys.
+
+		// Moving data in and out, and checking it.
+
+		// Auditing a cluster.
+
+		// Containers.
+
+		// Measuring.
+	}
+}
