@@ -1,0 +1,118 @@
+// Package mountinfo reads the kernel's mount table. Nothing here sends a
+// request to a mount that a path merely ends at, so a dead or hung one is
+// found like any other.
+package mountinfo
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Type is the file system type of a tdefs mount.
+const Type = "fuse.tdefs"
+
+// Mount is one line of /proc/PID/mountinfo, with its escapes undone.
+type Mount struct {
+	ID           int
+	Major, Minor uint32   // the device number, which bind mounts share
+	Root         string   // the directory of the file system that is mounted
+	Point        string   // where it is mounted
+	Options      []string // of this mount, such as ro
+	Type         string
+	Source       string   // for tdefs, the store's absolute path
+	SuperOptions []string // of the file system, such as user_id=0
+}
+
+// IsTdefs reports whether tdefs serves m.
+func (m Mount) IsTdefs() bool { return m.Type == Type }
+
+// ReadOnly reports whether m refuses writes.
+func (m Mount) ReadOnly() bool {
+	return slices.Contains(m.Options, "ro") || slices.Contains(m.SuperOptions, "ro")
+}
+
+// SameFileSystem reports whether m and other show one file system, as a mount
+// and its bind mounts do.
+func (m Mount) SameFileSystem(other Mount) bool {
+	return m.Major == other.Major && m.Minor == other.Minor && m.Type == other.Type && m.Source == other.Source
+}
+
+// Table is the mounts of one namespace, oldest first.
+type Table []Mount
+
+// Read returns the mounts that this process sees.
+func Read() (Table, error) { return read("/proc/self/mountinfo") }
+
+// ReadProcess returns the mounts that another process sees.
+func ReadProcess(pid int) (Table, error) { return read(fmt.Sprintf("/proc/%d/mountinfo", pid)) }
+
+func read(path string) (Table, error) {
+	text, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the mount table: %w", err)
+	}
+	return Parse(string(text))
+}
+
+// At returns the topmost mount at point, a path as Resolve returns it.
+func (t Table) At(point string) (Mount, bool) {
+	for _, m := range slices.Backward(t) {
+		if m.Point == point {
+			return m, true
+		}
+	}
+	return Mount{}, false
+}
+
+// OfStore returns the tdefs mounts of a store, a path as Resolve returns it.
+func (t Table) OfStore(store string) Table {
+	return slices.DeleteFunc(slices.Clone(t), func(m Mount) bool { return !m.IsTdefs() || m.Source != store })
+}
+
+// Parse reads the format that proc_pid_mountinfo(5) describes.
+func Parse(text string) (Table, error) {
+	var table Table
+	for line := range strings.Lines(text) {
+		m, ok := parseLine(strings.TrimSuffix(line, "\n"))
+		if !ok {
+			return nil, fmt.Errorf("malformed line in the mount table: %q", line)
+		}
+		table = append(table, m)
+	}
+	return table, nil
+}
+
+func parseLine(line string) (m Mount, ok bool) {
+	before, after, _ := strings.Cut(line, " - ")
+	// Not strings.Fields: a source may be empty, and the kernel leaves Unicode
+	// spaces unescaped.
+	head, tail := strings.Split(before, " "), strings.SplitN(after, " ", 3)
+	if len(head) < 6 || len(tail) < 3 {
+		return m, false
+	}
+	if _, err := fmt.Sscanf(head[0]+" "+head[2], "%d %d:%d", &m.ID, &m.Major, &m.Minor); err != nil {
+		return m, false
+	}
+	m.Root, m.Point, m.Options = unescape(head[3]), unescape(head[4]), strings.Split(head[5], ",")
+	m.Type, m.Source, m.SuperOptions = unescape(tail[0]), unescape(tail[1]), strings.Split(tail[2], ",")
+	return m, true
+}
+
+// unescape undoes the kernel's octal escapes, such as \040 for a space.
+func unescape(field string) string {
+	var b strings.Builder
+	for i := 0; i < len(field); i++ {
+		if field[i] == '\\' && i+4 <= len(field) {
+			if c, err := strconv.ParseUint(field[i+1:i+4], 8, 8); err == nil {
+				b.WriteByte(byte(c))
+				i += 3
+				continue
+			}
+		}
+		b.WriteByte(field[i])
+	}
+	return b.String()
+}
