@@ -1,0 +1,112 @@
+package keysource
+
+import (
+	"bytes"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/keys"
+)
+
+// maxSecretSize bounds a secret file and a command's output.
+const maxSecretSize = 64 << 10
+
+type key = [32]byte
+
+// readSecretFile takes a pipe too, as in --key-file <(pass show db).
+func readSecretFile(kind, path string, parse func([]byte) (*keys.Secret, error)) (*keys.Secret, error) {
+	data, err := readLimited(path)
+	defer clear(data)
+	if _, notKey := parseHexKey([]byte(path)); notKey == nil && errors.Is(err, fs.ErrNotExist) {
+		return nil, failure.New(failure.Usage, "the %s's name looks like the key itself", kind).
+			WithHint("put the key in a file: every user can see a command's arguments")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the %s: %w", kind, err)
+	}
+	secret, err := parse(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s %s: %w", kind, path, err)
+	}
+	return secret, nil
+}
+
+func readLimited(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close() //nolint:errcheck // only read
+	// One buffer, so that no copy of the secret is left behind as it grows.
+	data := make([]byte, maxSecretSize+1)
+	n, err := io.ReadFull(f, data)
+	if err == nil {
+		return data, fmt.Errorf("%s is larger than the limit of 64 KiB", path)
+	} else if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = nil
+	}
+	return data[:n], err
+}
+
+// text undoes what an editor adds: a byte-order mark with its encoding, CRLF,
+// and line ends after the last line.
+func text(data []byte) []byte {
+	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data); err == nil {
+		data = decoded
+	}
+	return bytes.TrimRight(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), "\r\n")
+}
+
+func parsePassphrase(data []byte) (*keys.Secret, error) {
+	passphrase := text(data)
+	defer clear(passphrase)
+	return keys.Passphrase(passphrase)
+}
+
+func parseKeyFile(data []byte) (*keys.Secret, error) {
+	k, err := parseKey(data)
+	if err == nil {
+		return keys.FileKey(k), nil
+	}
+	if secret, err := keys.ParseRecoveryKey(string(text(data))); !errors.Is(err, keys.ErrNotRecoveryKey) {
+		return secret, err
+	}
+	return nil, failure.WithHint(err, "make a key with 'openssl rand -hex 32'; for a passphrase, use --passphrase-file")
+}
+
+// parseKey reads 32 raw bytes, which are never trimmed, or 64 hex digits.
+func parseKey(data []byte) (key, error) {
+	if len(data) == len(key{}) {
+		return key(data), nil
+	}
+	k, err := parseHexKey(data)
+	if err != nil {
+		return key{}, fmt.Errorf("%w; expected 32 raw bytes or 64 hex digits", err)
+	}
+	return k, nil
+}
+
+// parseHexKey says what is wrong with its input, but never quotes it.
+func parseHexKey(data []byte) (k key, err error) {
+	// Spaces and line breaks go too, since xxd and od put them in.
+	digits := bytes.Join(bytes.Fields(text(data)), nil)
+	defer clear(digits)
+	switch {
+	case len(digits) == 0:
+		return k, errors.New("it is empty")
+	case len(bytes.Trim(digits, "0123456789abcdefABCDEF")) > 0:
+		return k, fmt.Errorf("it has %d bytes, not all of them hex digits", len(data))
+	case len(digits) != hex.EncodedLen(len(k)):
+		return k, fmt.Errorf("it has %d hex digits", len(digits))
+	}
+	_, err = hex.Decode(k[:], digits)
+	return k, err
+}

@@ -1,0 +1,105 @@
+// Package keysource fetches a secret from where the user keeps it: a file, a
+// command, a key service or the terminal.
+package keysource
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/vault"
+	"github.com/tdefs/tdefs/keys"
+)
+
+// DefaultTimeout bounds a command, or a call to a key service with its retries.
+const DefaultTimeout = time.Minute
+
+// Source says where a secret is; at most one place may be named. It holds no
+// secret and reads nothing until asked, so a server can keep it, and a file
+// may come and go in the meantime.
+type Source struct {
+	PassphraseFile string
+	KeyFile        string
+	KeyCommand     string
+	WrapCommand    string // needed only for a new slot
+	UnwrapCommand  string
+	Vault          vault.Config // used if its Key is set
+	Timeout        time.Duration
+
+	// Interactive allows the use of the terminal: for a prompt when no place
+	// is named, and by a command through %R. A server leaves it false.
+	Interactive bool
+}
+
+// ErrNoSecret means that no place was named and there is no terminal to ask on.
+var ErrNoSecret = errors.New("no secret was given, and there is no terminal to ask on")
+
+// Named reports whether a place is named, so that no prompt is needed.
+func (s Source) Named() bool {
+	return s.PassphraseFile != "" || s.KeyFile != "" || s.KeyCommand != "" || s.UnwrapCommand != "" || s.Vault.Key != ""
+}
+
+// Unlock fetches the secret and opens a keyring with it.
+func (s Source) Unlock(ctx context.Context, keyring *keys.Keyring) (*keys.Unlocked, error) {
+	secret, err := s.fetch(ctx, request{keyring: keyring.Path()})
+	if errors.Is(err, ErrNoSecret) {
+		return nil, failure.WithHint(err, "use --passphrase-file, --key-file, --key-command, --unwrap-command or --vault-key")
+	} else if err != nil {
+		return nil, err
+	}
+	return keyring.Unlock(ctx, secret)
+}
+
+// NewSecret fetches the secret for a new slot of the keyring at a path, which
+// need not exist yet. A prompt asks twice.
+func (s Source) NewSecret(ctx context.Context, keyring string) (*keys.Secret, error) {
+	if s.UnwrapCommand != "" && s.WrapCommand == "" {
+		return nil, failure.New(failure.Usage, "a new slot needs a wrap command as well as an unwrap command")
+	}
+	return s.fetch(ctx, request{keyring: keyring, fresh: true})
+}
+
+// request is what a secret is wanted for.
+type request struct {
+	keyring string
+	fresh   bool // for a new slot
+}
+
+func (r request) prompt() string {
+	if r.fresh {
+		return fmt.Sprintf("New passphrase for %s: ", r.keyring)
+	}
+	return fmt.Sprintf("Passphrase for %s: ", r.keyring)
+}
+
+func (s Source) fetch(ctx context.Context, r request) (*keys.Secret, error) {
+	if s.Timeout <= 0 {
+		s.Timeout = DefaultTimeout
+	}
+	shell := shell{request: r, timeout: s.Timeout, interactive: s.Interactive}
+	switch {
+	case s.PassphraseFile != "":
+		return readSecretFile("passphrase file", s.PassphraseFile, parsePassphrase)
+	case s.KeyFile != "":
+		return readSecretFile("key file", s.KeyFile, parseKeyFile)
+	case s.KeyCommand != "":
+		return shell.key(ctx, s.KeyCommand)
+	case s.UnwrapCommand != "":
+		return keys.Wrapped(commandPair{shell, s.WrapCommand, s.UnwrapCommand}), nil
+	case s.Vault.Key != "":
+		transit, err := vault.New(s.Vault, s.Timeout)
+		if err != nil {
+			return nil, err
+		}
+		return keys.Vault(transit), nil
+	}
+	if s.Interactive {
+		if tty := openTerminal(); tty != nil {
+			defer tty.close()
+			return tty.passphrase(ctx, r)
+		}
+	}
+	return nil, failure.WithCode(ErrNoSecret, failure.Usage)
+}
