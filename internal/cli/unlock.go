@@ -1,0 +1,126 @@
+package cli
+
+import (
+	"errors"
+	"path/filepath"
+	"slices"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/keysource"
+	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/keys"
+)
+
+// unlockSource returns where the UNLOCK flags say the secret is, without
+// reading it. If they name no place (see Source.Named), it prompts; a server
+// must clear Interactive.
+func unlockSource(c *cli.Context) (keysource.Source, error) { return sourceFromFlags(c, "") }
+
+// keyringPath returns --keyring, or else the usual place in a store's directory.
+func keyringPath(c *cli.Context, store string) (string, error) {
+	if !c.IsSet("keyring") {
+		return filepath.Join(store, volume.KeyringName), nil
+	}
+	if c.String("keyring") == "" {
+		return "", usageError(c, "--keyring is empty")
+	}
+	return filepath.Abs(c.String("keyring"))
+}
+
+// loadKeyring reads a store's keyring without a secret, and refuses another volume's.
+func loadKeyring(c *cli.Context, store *volume.Store) (*keys.Keyring, error) {
+	path, err := keyringPath(c, store.Path())
+	if err != nil {
+		return nil, err
+	}
+	keyring, err := keys.Load(path)
+	if err != nil {
+		return nil, err
+	}
+	if err := store.CheckID(keyring.Volume()); err != nil {
+		return nil, err
+	}
+	return keyring, nil
+}
+
+// unlock opens a store's keyring as the UNLOCK flags say. It may prompt. The
+// result's Set holds the keys; a caller that takes the store's lock afterwards
+// should Reload, in case they were rotated in between.
+func unlock(c *cli.Context, store *volume.Store) (*keys.Unlocked, error) {
+	source, err := unlockSource(c)
+	if err != nil {
+		return nil, err
+	}
+	keyring, err := loadKeyring(c, store)
+	if err != nil {
+		return nil, err
+	}
+	return source.Unlock(c.Context, keyring)
+}
+
+// createKeyring writes the keyring of a new volume in a store's directory, or
+// at --keyring, and never overwrites. UNLOCK gives its first slot.
+func createKeyring(c *cli.Context, store string, cipher blockcipher.Algorithm) (*keys.Unlocked, error) {
+	path, err := keyringPath(c, store)
+	if err != nil {
+		return nil, err
+	}
+	secret, err := newSecret(c, "", path)
+	if err != nil {
+		return nil, err
+	}
+	keyring, err := keys.New(c.Context, path, cipher, secret)
+	if err != nil {
+		return nil, err
+	}
+	return keyring, keyring.Save(path)
+}
+
+// newSecret fetches the secret for a new slot, from the flags with a prefix.
+func newSecret(c *cli.Context, prefix, keyring string) (*keys.Secret, error) {
+	source, err := sourceFromFlags(c, prefix)
+	if err != nil {
+		return nil, err
+	}
+	secret, err := source.NewSecret(c.Context, keyring)
+	if errors.Is(err, keysource.ErrNoSecret) {
+		return nil, failure.WithHint(err, "give the new secret with --%[1]spassphrase-file, --%[1]skey-file, "+
+			"--%[1]skey-command, --%[1]swrap-command or --%[1]svault-key", prefix)
+	}
+	return secret, err
+}
+
+// sourceFromFlags reads UNLOCK or, with newPrefix, NEW.
+func sourceFromFlags(c *cli.Context, prefix string) (keysource.Source, error) {
+	source := keysource.Source{Timeout: c.Duration("key-timeout"), Interactive: true}
+	if source.Timeout <= 0 {
+		return source, usageError(c, "--key-timeout must be longer than zero")
+	}
+	var places []string
+	for _, option := range sourceOptions {
+		name := prefix + option.name
+		if !c.IsSet(name) {
+			// A new Vault slot is most often on the server that unlocks.
+			if option.needs == "vault-key" {
+				*option.field(&source) = c.String(option.name)
+			}
+			continue
+		}
+		// An empty value is usually an unset shell variable, and would mean a prompt.
+		if *option.field(&source) = c.String(name); c.String(name) == "" {
+			return source, usageError(c, "--%s is empty", name)
+		}
+		if option.needs == "" {
+			places = append(places, name)
+		} else if !slices.ContainsFunc([]string{prefix, newPrefix}, func(p string) bool { return c.IsSet(p + option.needs) }) {
+			return source, usageError(c, "--%s needs --%s", name, prefix+option.needs)
+		}
+	}
+	if len(places) > 1 {
+		return source, usageError(c, "--%s and --%s cannot be used together", places[0], places[1])
+	}
+	return source, nil
+}
