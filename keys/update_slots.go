@@ -81,6 +81,15 @@ func (u *Unlocked) RemoveSlot(ctx context.Context, name string) error {
 	}, nil)
 }
 
+// FindSlot returns the slot with a name, or an error that lists the slots.
+func (k *Keyring) FindSlot(name string) (Slot, error) {
+	i, err := k.doc.findSlot(name)
+	if err != nil {
+		return Slot{}, err
+	}
+	return k.Slots()[i], nil
+}
+
 func (d *document) findSlot(name string) (int, error) {
 	i := d.slotIndex(name)
 	if i < 0 {

@@ -8,6 +8,7 @@ func commands() []*cli.Command {
 		// Volumes and mounts.
 
 		// Keys.
+		keyCommand(),
 
 		// Moving data in and out, and checking it.
 

@@ -1,0 +1,46 @@
+package cli
+
+import (
+	"github.com/urfave/cli/v2"
+
+	"github.com/tdefs/tdefs/internal/volume"
+)
+
+func keyCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "key",
+		Usage: "manage the secrets that unlock a volume, and its master keys",
+		Description: `A slot is one way to unlock a volume: a passphrase, a key file, a command or a
+key service. A generation is one master key. These commands work whether or
+not the volume is mounted, and need only one working secret.
+
+Examples:
+  tdefs key list /srv/pg.store
+  tdefs key add --recovery --name paper /srv/pg.store
+  tdefs key backup /srv/pg.store /root/pg.keyring`,
+		Subcommands: []*cli.Command{
+			keyListCommand(),
+			keyAddCommand(),
+			keyChangeCommand(),
+			keyRemoveCommand(),
+			keyBackupCommand(),
+		},
+	}
+}
+
+// onStore returns the action of a command whose one argument is a store,
+// which it opens but does not lock.
+func onStore(action func(*cli.Context, *volume.Store) error) cli.ActionFunc {
+	return func(c *cli.Context) error {
+		args, err := arguments(c, "STORE")
+		if err != nil {
+			return err
+		}
+		store, err := volume.Open(args[0])
+		if err != nil {
+			return err
+		}
+		defer store.Close() //nolint:errcheck // not locked, so there is nothing to sync
+		return action(c, store)
+	}
+}
