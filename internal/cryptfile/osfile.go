@@ -1,0 +1,165 @@
+package cryptfile
+
+import (
+	"errors"
+	"io"
+	"os"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	// streamWrite is the size from which a write is taken for part of a stream.
+	streamWrite = 128 << 10
+	// writeBehind is how much of a stream may gather before it is sent to the
+	// device, so that the disk works while the next part is encrypted.
+	writeBehind = 4 << 20
+)
+
+// osFile is a Backing on a descriptor. It calls the kernel directly: os.File
+// hides the count of a short write, and has none of the flags.
+type osFile struct {
+	file *os.File
+	fd   int
+	// noDontCache is set once the kernel has refused RWF_DONTCACHE.
+	noDontCache atomic.Bool
+	// streamed counts the bytes of large writes since the last write-behind.
+	streamed atomic.Int64
+}
+
+// OS returns a Backing on f, which it closes when it is closed.
+func OS(f *os.File) Backing { return &osFile{file: f, fd: int(f.Fd())} }
+
+// restart repeats a call that a signal interrupted.
+func restart(call func() error) error {
+	for {
+		if err := call(); !errors.Is(err, unix.EINTR) {
+			return err
+		}
+	}
+}
+
+func (o *osFile) ReadAt(p []byte, offset int64) (int, error) {
+	// The kernel caches the plaintext, so a second, encrypted copy would only
+	// halve the cache. Headers and edge cells are read again, and stay.
+	once := offset >= HeaderSize && len(p) >= 4096
+	done := 0
+	for done < len(p) {
+		n, err := o.read(p[done:], offset+int64(done), once)
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return done, err
+		case n == 0:
+			return done, io.EOF
+		default:
+			done += n
+		}
+	}
+	return done, nil
+}
+
+func (o *osFile) read(p []byte, offset int64, once bool) (int, error) {
+	if once && !o.noDontCache.Load() {
+		// unix.Preadv2 would allocate its vector.
+		vector := unix.Iovec{Base: &p[0]}
+		vector.SetLen(len(p))
+		n, _, errno := unix.Syscall6(unix.SYS_PREADV2, uintptr(o.fd), uintptr(unsafe.Pointer(&vector)), 1,
+			uintptr(offset), uintptr(offset>>32), unix.RWF_DONTCACHE)
+		if errno == 0 {
+			return int(n), nil
+		}
+		if errno != unix.EOPNOTSUPP && errno != unix.ENOSYS {
+			return 0, errno
+		}
+		o.noDontCache.Store(true)
+	}
+	n, err := unix.Pread(o.fd, p, offset)
+	if once && n > 0 {
+		o.dropCache(offset, int64(n))
+	}
+	return n, err
+}
+
+// dropCache evicts what a read brought in. The kernel evicts only folios that
+// lie wholly in the range, so a stream's range starts a large folio earlier.
+func (o *osFile) dropCache(offset, length int64) {
+	const largestFolio = 2 << 20
+	start := offset
+	if length >= streamWrite {
+		start = max(HeaderSize, offset-largestFolio)
+	}
+	_ = unix.Fadvise(o.fd, start, offset+length-start, unix.FADV_DONTNEED) // only advice
+}
+
+func (o *osFile) WriteAt(p []byte, offset int64) (int, error) {
+	done := 0
+	for done < len(p) {
+		n, err := unix.Pwrite(o.fd, p[done:], offset+int64(done))
+		switch {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return done, err
+		case n == 0:
+			return done, io.ErrShortWrite
+		default:
+			done += n
+		}
+	}
+	if done >= streamWrite && o.streamed.Add(int64(done)) >= writeBehind {
+		o.streamed.Store(0)
+		// Whole pages only: the trailer's page is about to be written again.
+		// Without a wait, this leaves a failure for the next sync to report.
+		end := (offset + int64(done)) &^ (writeBehind/2 - 1)
+		if start := max(0, end-2*writeBehind); end > start {
+			_ = unix.SyncFileRange(o.fd, start, end-start, unix.SYNC_FILE_RANGE_WRITE)
+		}
+	}
+	return done, nil
+}
+
+func (o *osFile) Size() (int64, error) {
+	var st unix.Stat_t
+	err := unix.Fstat(o.fd, &st)
+	return st.Size, err
+}
+
+func (o *osFile) Truncate(size int64) error {
+	return restart(func() error { return unix.Ftruncate(o.fd, size) })
+}
+
+func (o *osFile) Allocate(mode Space, offset, length int64) error {
+	flags := uint32(unix.FALLOC_FL_KEEP_SIZE)
+	switch mode {
+	case PunchHole:
+		flags |= unix.FALLOC_FL_PUNCH_HOLE
+	case ZeroRange:
+		flags |= unix.FALLOC_FL_ZERO_RANGE
+	}
+	return restart(func() error { return unix.Fallocate(o.fd, flags, offset, length) })
+}
+
+func (o *osFile) Sync(dataOnly bool) error {
+	if dataOnly {
+		return restart(func() error { return unix.Fdatasync(o.fd) })
+	}
+	return restart(func() error { return unix.Fsync(o.fd) })
+}
+
+func (o *osFile) WriteOut(offset, length int64) error {
+	return restart(func() error {
+		return unix.SyncFileRange(o.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
+	})
+}
+
+func (o *osFile) SeekData(offset int64) (int64, error) {
+	return unix.Seek(o.fd, offset, unix.SEEK_DATA)
+}
+
+func (o *osFile) SeekHole(offset int64) (int64, error) {
+	return unix.Seek(o.fd, offset, unix.SEEK_HOLE)
+}
+
+func (o *osFile) Close() error { return o.file.Close() }

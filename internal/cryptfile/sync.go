@@ -1,0 +1,169 @@
+package cryptfile
+
+import (
+	"sync"
+	"sync/atomic"
+)
+
+// syncState remembers failed syncs (rule 7).
+//
+// The kernel reports a failed write-back once to a descriptor, and all users
+// of a File share one. So syncs take turns, and each failure is counted before
+// the next sync can succeed.
+type syncState struct {
+	// mu is held across every sync of the backing file. It is taken after
+	// File.mu, or without it.
+	mu sync.Mutex
+	// synced is File.changes as it was before the last good sync began.
+	synced uint64
+	// last is the newest failure, or nil. It is replaced under mu.
+	last atomic.Pointer[failure]
+}
+
+type failure struct {
+	err      error
+	reported atomic.Bool // to an application
+}
+
+func (s *syncState) unreported() error {
+	if last := s.last.Load(); last != nil && !last.reported.Load() {
+		return last.err
+	}
+	return nil
+}
+
+// record must be called under mu with the result of every sync.
+func (s *syncState) record(err error) {
+	if err != nil {
+		s.last.Store(&failure{err: err})
+	}
+}
+
+// flush syncs the backing file and records the result. It needs syncs.mu.
+func (f *File) flush(dataOnly bool) {
+	changes := f.changes.Load()
+	if dataOnly && changes == f.syncs.synced {
+		return
+	}
+	err := f.backing.Sync(dataOnly)
+	f.syncs.record(err)
+	if err == nil {
+		f.syncs.synced = changes
+	}
+}
+
+// durably makes a change and syncs it. It fails if any sync failed meanwhile,
+// because that one may have used up the report that the change was lost.
+func (f *File) durably(change func() error) error {
+	before := f.syncs.last.Load()
+	err := change()
+	f.changes.Add(1)
+	if err != nil || f.staged {
+		return err
+	}
+	f.syncs.mu.Lock()
+	defer f.syncs.mu.Unlock()
+	f.flush(true)
+	if last := f.syncs.last.Load(); last != before {
+		return last.err
+	}
+	return nil
+}
+
+// A Watcher syncs a File on behalf of one of the application's handles. As on
+// a plain file, each handle hears once of a failure since it was opened, or of
+// an earlier one that no handle has heard of.
+type Watcher struct {
+	file *File
+	seen *failure // guarded by file.syncs.mu
+}
+
+// Watch returns a Watcher for a new handle.
+func (f *File) Watch() *Watcher {
+	w := &Watcher{file: f}
+	if last := f.syncs.last.Load(); last != nil && last.reported.Load() {
+		w.seen = last
+	}
+	return w
+}
+
+// Sync makes the content and the attributes durable, for a File with one user.
+func (f *File) Sync() error { return f.own.Sync(false) }
+
+// Sync is fdatasync if dataOnly is set, and otherwise fsync. Reads and writes
+// go on meanwhile (rule 8).
+func (w *Watcher) Sync(dataOnly bool) error {
+	f := w.file
+	if err := f.finishCut(); err != nil {
+		return err
+	}
+	f.syncs.mu.Lock()
+	defer f.syncs.mu.Unlock()
+	if f.broken != nil {
+		return f.broken
+	}
+	f.flush(dataOnly)
+	last := f.syncs.last.Load()
+	if last == w.seen {
+		return nil
+	}
+	w.seen = last
+	last.reported.Store(true)
+	return last.err
+}
+
+// finishCut repeats a shrink that failed half-way, so that the size that a
+// sync makes durable is the one that the application sees.
+func (f *File) finishCut() error {
+	f.mu.RLock()
+	uncut := f.tail == tailUncut
+	f.mu.RUnlock()
+	if !uncut {
+		return nil
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.tail != tailUncut || f.broken != nil {
+		return nil
+	}
+	return f.cut()
+}
+
+// Durability is how far a write must get before it returns.
+type Durability uint8
+
+// The degrees of durability, by the open flag that asks for each.
+const (
+	Buffered Durability = iota
+	// Direct is O_DIRECT: on the device, but perhaps in its cache. InnoDB counts
+	// on a sync of one file making such writes to others durable (rule 10).
+	Direct
+	DataSync // O_DSYNC
+	FullSync // O_SYNC
+)
+
+// WriteAt is File.WriteAt, and then takes what was written as far as d says
+// (rule 9). If that fails, nothing counts as written.
+func (w *Watcher) WriteAt(p []byte, offset int64, d Durability) (int, error) {
+	f := w.file
+	before := f.syncs.last.Load()
+	n, err := f.WriteAt(p, offset)
+	if n == 0 || d == Buffered {
+		return n, err
+	}
+	f.syncs.mu.Lock()
+	defer f.syncs.mu.Unlock()
+	switch {
+	case f.broken != nil:
+		return 0, f.broken
+	case d == Direct:
+		f.syncs.record(f.backing.WriteOut(HeaderSize+floorCell(offset), int64(n)+2*cell))
+	default:
+		f.flush(d == DataSync)
+	}
+	// The failure stays for the next fsync too: it may have cost other writes.
+	if last := f.syncs.last.Load(); last != before {
+		return 0, last.err
+	}
+	return n, err
+}
