@@ -1,0 +1,72 @@
+package fusefs
+
+import (
+	"io"
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/tdefs/tdefs/internal/tree"
+	"golang.org/x/sys/unix"
+)
+
+// openDir is a handle of a directory.
+type openDir struct {
+	node *tree.Node
+	// mu guards the descriptor's position.
+	mu sync.Mutex
+	fd int
+}
+
+func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	return fs.onNode("opendir", in.NodeId, func(n *tree.Node) error {
+		return fs.tree.With(n, func(located int) error {
+			fd, err := unix.Open(tree.ProcPath(located), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+			if err == nil {
+				out.Fh = fs.dirs.add(&openDir{node: n, fd: fd})
+			}
+			return err
+		})
+	})
+}
+
+// ReadDir passes on the backing directory's own offsets, so it keeps no state
+// and entries that come and go do not upset a listing.
+func (fs *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
+	dir := fs.dirs.get(in.Fh)
+	if dir == nil {
+		return fuse.EBADF
+	}
+	dir.mu.Lock()
+	defer dir.mu.Unlock()
+	if _, err := unix.Seek(dir.fd, int64(in.Offset), io.SeekStart); err != nil {
+		return fs.status("readdir", dir.node, err)
+	}
+	buf := make([]byte, min(in.Size, 32<<10))
+	n, err := unix.Getdents(dir.fd, buf)
+	if err != nil {
+		return fs.status("readdir", dir.node, err)
+	}
+	for buf = buf[:n]; len(buf) > 0; {
+		var entry fuse.DirEntry
+		buf = buf[entry.Parse(buf):]
+		entry.Ino = fs.tree.Number(dir.node, entry.Ino)
+		if !out.AddDirEntry(entry) {
+			break
+		}
+	}
+	return fuse.OK
+}
+
+func (fs *fileSystem) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
+	dir := fs.dirs.get(in.Fh)
+	if dir == nil {
+		return fuse.EBADF
+	}
+	return fs.status("sync", dir.node, unix.Fsync(dir.fd))
+}
+
+func (fs *fileSystem) ReleaseDir(in *fuse.ReleaseIn) {
+	if dir := fs.dirs.remove(in.Fh); dir != nil {
+		_ = unix.Close(dir.fd) // it was only read
+	}
+}

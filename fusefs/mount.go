@@ -1,0 +1,111 @@
+// Package fusefs serves a store's data directory, decrypted, through FUSE.
+package fusefs
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/tdefs/tdefs/internal/tree"
+	"github.com/tdefs/tdefs/keys"
+	"golang.org/x/sys/unix"
+)
+
+// cacheTime is how long the kernel may trust names and attributes. The store's
+// lock means that nothing changes them behind its back.
+const cacheTime = time.Hour
+
+// Options describes a mount.
+type Options struct {
+	// Data is the store's data directory. The caller must hold the store's lock,
+	// and keep Data open, until Wait returns.
+	Data *os.File
+	Keys *keys.Set
+	// Source is what the mount table shows as the device: the store's path.
+	Source   string
+	ReadOnly bool
+	// Logger defaults to slog.Default.
+	Logger *slog.Logger
+	// Wrap, if set, may put a layer around the file system, such as metrics.
+	Wrap func(fuse.RawFileSystem) fuse.RawFileSystem
+}
+
+// Server is a mounted file system.
+type Server struct {
+	tree *tree.Tree
+	done chan struct{}
+	err  error // set before done is closed
+}
+
+// Mount mounts the file system, as type fuse.tdefs, and returns once it answers.
+// Root's mount is open to all users, subject to the files' modes. Mount sets
+// the process's umask to 0, since the kernel has applied each caller's own.
+func Mount(mountpoint string, o Options) (*Server, error) {
+	if o.Logger == nil {
+		o.Logger = slog.Default()
+	}
+	t, err := tree.New(o.Data, o.Keys, o.Logger)
+	if err != nil {
+		return nil, err
+	}
+	unix.Umask(0)
+	var fs fuse.RawFileSystem = newFileSystem(t, o.Logger)
+	if o.Wrap != nil {
+		fs = o.Wrap(fs)
+	}
+	server, err := fuse.NewServer(fs, mountpoint, mountOptions(o))
+	if err != nil {
+		return nil, fmt.Errorf("mount FUSE: %w", err)
+	}
+	s := &Server{tree: t, done: make(chan struct{})}
+	go func() {
+		defer close(s.done)
+		server.Serve()
+		s.err = t.Close()
+	}()
+	if err := server.WaitMount(); err != nil {
+		return nil, errors.Join(fmt.Errorf("the mount does not answer: %w", err), server.Unmount())
+	}
+	return s, nil
+}
+
+func mountOptions(o Options) *fuse.MountOptions {
+	root := os.Geteuid() == 0
+	options := &fuse.MountOptions{
+		Name:              "tdefs",
+		FsName:            o.Source,
+		Options:           []string{"nosuid", "nodev", "default_permissions"},
+		AllowOther:        root,
+		DirectMountStrict: root,
+		Logger:            slog.NewLogLogger(o.Logger.Handler(), slog.LevelWarn),
+
+		MaxWrite:                 1 << 20,
+		MaxBackground:            64,
+		ExplicitDataCacheControl: true,
+		EnableSymlinkCaching:     true,
+		ExtraCapabilities:        fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_ASYNC_DIO,
+		// Their values would be stored in the clear.
+		DisableXAttrs: true,
+		// Listing a directory should not make a node of every entry.
+		DisableReadDirPlus: true,
+		DisableSplice:      true,
+	}
+	if o.ReadOnly {
+		options.Options = append(options.Options, "ro")
+		options.DirectMountFlags = unix.MS_RDONLY
+	}
+	return options
+}
+
+// Wait returns once the file system has been unmounted and its files are
+// closed. It does not sync the store.
+func (s *Server) Wait() error {
+	<-s.done
+	return s.err
+}
+
+// SetKeys replaces the keys. New files use the set's current generation.
+func (s *Server) SetKeys(set *keys.Set) { s.tree.SetKeys(set) }

@@ -1,0 +1,87 @@
+package fusefs
+
+import (
+	"sync"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/tdefs/tdefs/internal/cryptfile"
+	"github.com/tdefs/tdefs/internal/tree"
+	"golang.org/x/sys/unix"
+)
+
+// openFile is a handle of a regular file.
+type openFile struct {
+	node    *tree.Node
+	file    *cryptfile.File
+	watcher *cryptfile.Watcher
+}
+
+func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
+	return fs.open(in.NodeId, in.Flags, out)
+}
+
+func (fs *fileSystem) open(id uint64, flags uint32, out *fuse.OpenOut) fuse.Status {
+	return fs.onNode("open", id, func(n *tree.Node) error {
+		file, err := fs.tree.Open(n, flags&unix.O_ACCMODE != unix.O_RDONLY)
+		if err != nil {
+			return err
+		}
+		out.Fh = fs.files.add(&openFile{node: n, file: file, watcher: file.Watch()})
+		// Nothing is buffered here, so a close has nothing to flush.
+		out.OpenFlags = fuse.FOPEN_NOFLUSH
+		if !fs.stale.take(id) {
+			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+		}
+		return nil
+	})
+}
+
+func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
+	status := fs.make("create", &in.InHeader, name, &out.EntryOut, func(dirFD int) error {
+		// The kernel found no such name. Whatever has it now was put into the
+		// store from outside, and the caller's access to it is unchecked.
+		return unix.Mknodat(dirFD, name, unix.S_IFREG|in.Mode&^unix.S_IFMT, 0)
+	})
+	if status == fuse.Status(unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
+		return fuse.Status(unix.ESTALE) // the kernel looks again
+	}
+	if !status.Ok() {
+		return status
+	}
+	if status = fs.open(out.NodeId, in.Flags, &out.OpenOut); !status.Ok() {
+		fs.Forget(out.NodeId, 1)
+	}
+	return status
+}
+
+func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
+	if handle := fs.files.remove(in.Fh); handle != nil {
+		fs.tree.Release(handle.node)
+	}
+}
+
+// staleCaches lists the nodes whose cached pages may hold bytes of a refused
+// write. The next open drops them. Asking the kernel to drop them at once would
+// wait for pages that other requests hold, and hang a daemon that is killed then.
+type staleCaches struct {
+	mu  sync.Mutex
+	ids map[uint64]struct{}
+}
+
+func (s *staleCaches) add(id uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ids == nil {
+		s.ids = map[uint64]struct{}{}
+	}
+	s.ids[id] = struct{}{}
+}
+
+// take reports whether the node was listed, and removes it.
+func (s *staleCaches) take(id uint64) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, listed := s.ids[id]
+	delete(s.ids, id)
+	return listed
+}

@@ -1,0 +1,187 @@
+package tree
+
+import (
+	"errors"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// checkName refuses what is not one entry's name. The kernel sends nothing
+// else, but nothing here should depend on that.
+func checkName(name string) error {
+	if name == "" || name == "." || name == ".." || strings.Contains(name, "/") {
+		return unix.EINVAL
+	}
+	return nil
+}
+
+// Lookup finds a name in a directory, fills st and counts a lookup.
+func (t *Tree) Lookup(dir *Node, name string, st *unix.Stat_t) (*Node, error) {
+	return t.Make(dir, name, st, func(int) error { return nil })
+}
+
+// Make is Lookup of a name that create first makes, given the directory's descriptor.
+func (t *Tree) Make(dir *Node, name string, st *unix.Stat_t, create func(dirFD int) error) (*Node, error) {
+	if err := checkName(name); err != nil {
+		return nil, err
+	}
+	t.names.RLock()
+	defer t.names.RUnlock()
+	return t.make(dir, name, st, create)
+}
+
+func (t *Tree) make(dir *Node, name string, st *unix.Stat_t, create func(dirFD int) error) (*Node, error) {
+	err := t.inDir(dir, func(fd int) error {
+		if err := create(fd); err != nil {
+			return err
+		}
+		return unix.Fstatat(fd, name, st, unix.AT_SYMLINK_NOFOLLOW)
+	})
+	if err != nil {
+		return nil, err
+	}
+	n := t.enter(link{dir, name}, st)
+	t.present(n, st)
+	return n, nil
+}
+
+// Link gives n another name, fills st and counts a lookup.
+func (t *Tree) Link(n, dir *Node, name string, st *unix.Stat_t) (*Node, error) {
+	t.moves.RLock()
+	defer t.moves.RUnlock()
+	return t.Make(dir, name, st, func(dirFD int) error {
+		fd, err := t.locate(n, st)
+		if err != nil {
+			return err
+		}
+		defer closeFD(fd)
+		return unix.Linkat(unix.AT_FDCWD, ProcPath(fd), dirFD, name, unix.AT_SYMLINK_FOLLOW)
+	})
+}
+
+// An entry is what a name led to just before it was changed.
+type entry struct {
+	name link
+	fd   int // O_PATH, or -1
+	st   unix.Stat_t
+}
+
+func openEntry(dirFD int, name link) (*entry, error) {
+	e := &entry{name: name, fd: -1}
+	fd, err := unix.Openat(dirFD, name.name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return e, err
+	}
+	e.fd = fd
+	return e, unix.Fstat(fd, &e.st)
+}
+
+// close may free a large file's blocks, so it must run with no lock held.
+func (e *entry) close() {
+	if e != nil && e.fd >= 0 {
+		closeFD(e.fd)
+	}
+}
+
+// Remove is unlinkat: it removes a file, or with AT_REMOVEDIR a directory.
+func (t *Tree) Remove(dir *Node, name string, flags int) error {
+	if err := checkName(name); err != nil {
+		return err
+	}
+	var removed *entry
+	defer func() { removed.close() }()
+	t.names.Lock()
+	defer t.names.Unlock()
+	return t.inDir(dir, func(fd int) (err error) {
+		if removed, err = openEntry(fd, link{dir, name}); err != nil {
+			return err
+		}
+		if err := unix.Unlinkat(fd, name, flags); err != nil {
+			return err
+		}
+		t.unname(removed, false)
+		return nil
+	})
+}
+
+// unname records that an entry's name is gone. A node left without one keeps
+// the entry's descriptor, since it may be open or about to be.
+//
+// A deleted file that is not open keeps none, so that its space is free when
+// the removal returns; an open that lost the race finds no such file. But an
+// open that races with a replacement must find one file or the other.
+func (t *Tree) unname(e *entry, replaced bool) {
+	deleted := e.st.Nlink <= 1 || e.st.Mode&unix.S_IFMT == unix.S_IFDIR
+	t.mu.Lock()
+	n := t.byBacking[inodeOf(&e.st)]
+	if n == nil {
+		t.mu.Unlock()
+		return
+	}
+	t.removeLink(n, e.name)
+	if deleted {
+		n.deleted = true
+		t.dropBacking(n) // the backing file system may use the number again
+	}
+	switch {
+	case len(n.links) > 0 || n.pin != nil || n.lookups == 0:
+	case deleted && !replaced && !n.held && n.kind == unix.S_IFREG:
+		st := e.st
+		st.Nlink, n.gone = 0, &st
+	default:
+		fd := e.fd
+		n.pin, e.fd = &fd, -1
+	}
+	t.mu.Unlock()
+	if deleted {
+		t.closeIfIdle(n)
+	}
+}
+
+// Rename is renameat2.
+func (t *Tree) Rename(fromDir *Node, from string, toDir *Node, to string, flags uint) error {
+	if err := errors.Join(checkName(from), checkName(to)); err != nil || flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
+		return unix.EINVAL
+	}
+	var source, target *entry
+	defer func() { source.close(); target.close() }()
+	t.moves.RLock()
+	defer t.moves.RUnlock()
+	t.names.Lock()
+	defer t.names.Unlock()
+	return t.inDir(fromDir, func(fromFD int) error {
+		return t.inDir(toDir, func(toFD int) (err error) {
+			if source, err = openEntry(fromFD, link{fromDir, from}); err != nil {
+				return err
+			}
+			if target, err = openEntry(toFD, link{toDir, to}); err != nil && !errors.Is(err, unix.ENOENT) {
+				return err
+			}
+			if err := unix.Renameat2(fromFD, from, toFD, to, flags); err != nil {
+				return err
+			}
+			switch {
+			case target.fd < 0:
+				t.move(source, target.name)
+			case inodeOf(&source.st) == inodeOf(&target.st): // two names of one file both stay
+			case flags&unix.RENAME_EXCHANGE != 0:
+				t.move(source, target.name)
+				t.move(target, source.name)
+			default:
+				t.move(source, target.name)
+				t.unname(target, true)
+			}
+			return nil
+		})
+	})
+}
+
+func (t *Tree) move(e *entry, to link) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if n := t.byBacking[inodeOf(&e.st)]; n != nil {
+		t.addLink(n, to)
+		t.removeLink(n, e.name)
+	}
+}

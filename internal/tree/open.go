@@ -1,0 +1,118 @@
+package tree
+
+import (
+	"errors"
+	"os"
+
+	"github.com/tdefs/tdefs/internal/cryptfile"
+	"golang.org/x/sys/unix"
+)
+
+// Open returns the node's one encrypted file (rule 8). Each Open needs a Release.
+func (t *Tree) Open(n *Node, write bool) (*cryptfile.File, error) {
+	if n.kind != unix.S_IFREG {
+		return nil, unix.EINVAL
+	}
+	t.names.RLock()
+	defer t.names.RUnlock()
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.file == nil || write && !n.writable {
+		if err := t.load(n, write); err != nil {
+			return nil, err
+		}
+	}
+	n.opens++
+	return n.file, nil
+}
+
+func (t *Tree) load(n *Node, write bool) error {
+	var st unix.Stat_t
+	located, err := t.locate(n, &st)
+	if err != nil {
+		return err
+	}
+	defer closeFD(located)
+	fd, err := reopen(located, &st, write)
+	if err != nil {
+		return err
+	}
+	if n.file != nil {
+		// The readers' descriptor becomes a writable one under their feet.
+		defer closeFD(fd)
+		err = unix.Dup3(fd, n.fd, unix.O_CLOEXEC)
+		n.writable = err == nil
+		return err
+	}
+	backing := cryptfile.OS(os.NewFile(uintptr(fd), ""))
+	file, err := cryptfile.Open(backing, &t.keys)
+	if err != nil {
+		return errors.Join(err, backing.Close())
+	}
+	if err := file.BadCopy(); err != nil {
+		t.log.Warn("one copy of the header is bad; `tdefs check --repair` restores it", "path", t.Path(n), "error", err)
+	}
+	n.file, n.fd, n.writable = file, fd, write
+	t.mu.Lock()
+	n.held = true
+	t.mu.Unlock()
+	return nil
+}
+
+// reopen opens the regular file at an O_PATH descriptor. A writer reads too,
+// for the header and the edge cells.
+func reopen(located int, st *unix.Stat_t, write bool) (int, error) {
+	flags, needed := unix.O_RDONLY, uint32(unix.S_IRUSR)
+	if write {
+		flags, needed = unix.O_RDWR, unix.S_IRUSR|unix.S_IWUSR
+	}
+	path := ProcPath(located)
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
+	mode := st.Mode &^ unix.S_IFMT
+	if !errors.Is(err, unix.EACCES) || mode&needed == needed || unix.Chmod(path, mode|needed) != nil {
+		return fd, err
+	}
+	// The caller's access has been checked, but a daemon that is not root needs
+	// more than that: the file may be write-only, or created read-only.
+	fd, err = unix.Open(path, flags|unix.O_CLOEXEC, 0)
+	if restore := unix.Chmod(path, mode); restore != nil && err == nil {
+		closeFD(fd)
+		return -1, restore
+	}
+	return fd, err
+}
+
+// Release undoes an Open.
+func (t *Tree) Release(n *Node) {
+	n.mu.Lock()
+	n.opens--
+	n.mu.Unlock()
+	t.closeIfIdle(n)
+}
+
+// closeIfIdle closes a file that no one has open, unless it remembers a
+// failure that a later user must hear of (rule 7).
+func (t *Tree) closeIfIdle(n *Node) {
+	n.mu.Lock()
+	file := n.file
+	if file == nil || n.opens > 0 {
+		n.mu.Unlock()
+		return
+	}
+	// With no user, the file's own locks are free, whatever their order.
+	unsettled := file.Unsettled()
+	t.mu.Lock()
+	keep := unsettled && !n.deleted
+	if !keep {
+		n.file, n.held = nil, false
+		t.retire(n)
+	}
+	t.mu.Unlock()
+	n.mu.Unlock()
+	if keep {
+		return
+	}
+	if err := file.Close(); err != nil {
+		t.log.Error("cannot close a file", "path", t.Path(n), "error", err)
+	}
+}

@@ -1,0 +1,69 @@
+package tree
+
+import (
+	"github.com/tdefs/tdefs/internal/cryptfile"
+	"golang.org/x/sys/unix"
+)
+
+// Stat fills st with the node's attributes as its users see them.
+func (t *Tree) Stat(n *Node, st *unix.Stat_t) error {
+	// An open file needs no path, so it does not wait for a rename.
+	if open, err := t.statOpen(n, st); open {
+		return err
+	}
+	t.names.RLock()
+	defer t.names.RUnlock()
+	t.mu.RLock()
+	gone := n.gone
+	t.mu.RUnlock()
+	if gone != nil {
+		*st = *gone
+	} else {
+		fd, err := t.locate(n, st)
+		if err != nil {
+			return err
+		}
+		closeFD(fd)
+	}
+	t.present(n, st)
+	return nil
+}
+
+func (t *Tree) statOpen(n *Node, st *unix.Stat_t) (open bool, err error) {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	if n.file == nil {
+		return false, nil
+	}
+	if err := unix.Fstat(n.fd, st); err != nil {
+		return true, err
+	}
+	t.convert(n, st)
+	return true, nil
+}
+
+// present turns a backing inode's attributes into the node's.
+func (t *Tree) present(n *Node, st *unix.Stat_t) {
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	t.convert(n, st)
+}
+
+// convert is present for a holder of Node.mu.
+func (t *Tree) convert(n *Node, st *unix.Stat_t) {
+	t.mu.RLock()
+	st.Ino = t.number(inodeOf(st))
+	t.mu.RUnlock()
+	if n.kind != unix.S_IFREG {
+		return
+	}
+	if st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
+		n.setID.Store(true)
+	}
+	st.Blocks = max(0, st.Blocks-cryptfile.HeaderSize/512)
+	st.Size = cryptfile.PlainSize(st.Size)
+	if n.file != nil {
+		// The backing file passes through other sizes while it grows.
+		st.Size = n.file.Size()
+	}
+}

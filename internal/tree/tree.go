@@ -1,0 +1,119 @@
+// Package tree is a store's data directory while it is in use: which name leads
+// to which inode, and the one open encrypted file of each.
+//
+// Every path is resolved beneath the directory's descriptor, following no link.
+// A node that is not open holds no descriptor.
+//
+// Locks are taken in this order: Tree.moves, a cryptfile.File's own locks,
+// Tree.names, Node.mu, Tree.mu.
+package tree
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/keys"
+	"golang.org/x/sys/unix"
+)
+
+// RootID is the id of the data directory's own node.
+const RootID = 1
+
+// Tree is safe for concurrent use.
+type Tree struct {
+	data   *os.File
+	dataFD int
+	root   *Node
+	keys   liveKeys
+	log    *slog.Logger
+
+	// OnChange, if set before use, is told of attributes that changed other than
+	// at the caller's request.
+	OnChange func(*Node)
+
+	// moves is held for reading by whatever gives a file another name, and for
+	// writing by a scan that must see every file.
+	moves sync.RWMutex
+	// names is held for writing while a name is removed, moved or given another
+	// inode, and for reading while a path is in use.
+	names sync.RWMutex
+
+	// mu guards the maps, lastID, and the fields of Node that say so.
+	mu        sync.RWMutex
+	byID      map[uint64]*Node
+	byBacking map[inode]*Node
+	// numbers holds the inode numbers that differ from the backing inode's.
+	numbers map[inode]uint64
+	lastID  uint64
+	rootDev uint64
+}
+
+// inode identifies a backing file.
+type inode struct{ dev, ino uint64 }
+
+func inodeOf(st *unix.Stat_t) inode { return inode{st.Dev, st.Ino} }
+
+// New returns the tree of the data directory, which stays the caller's to close.
+// The caller must hold the store's lock.
+func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
+	t := &Tree{data: data, dataFD: int(data.Fd()), log: log, lastID: RootID, numbers: map[inode]uint64{}}
+	t.keys.set.Store(set)
+	fd, err := t.beneath(nil, unix.O_PATH)
+	if errors.Is(err, unix.ENOSYS) {
+		return nil, errors.New("the kernel lacks openat2; tdefs needs Linux 5.6 or later")
+	} else if err != nil {
+		return nil, fmt.Errorf("open %s: %w", data.Name(), err)
+	}
+	defer closeFD(fd)
+	var st unix.Stat_t
+	if err := unix.Fstat(fd, &st); err != nil {
+		return nil, fmt.Errorf("stat %s: %w", data.Name(), err)
+	}
+	t.root = &Node{id: RootID, backing: inodeOf(&st), kind: unix.S_IFDIR, lookups: 1}
+	t.rootDev = st.Dev
+	t.byID = map[uint64]*Node{RootID: t.root}
+	t.byBacking = map[inode]*Node{t.root.backing: t.root}
+	return t, nil
+}
+
+// Close closes every file that is still open. Nothing else may be under way.
+func (t *Tree) Close() error {
+	var errs []error
+	for _, n := range t.byID {
+		if n.file != nil {
+			if n.file.Unsettled() {
+				t.log.Warn("a write or sync failed, and may not have been reported", "path", t.Path(n))
+			}
+			errs = append(errs, n.file.Close())
+			n.file = nil
+		}
+		n.unpin()
+	}
+	return errors.Join(errs...)
+}
+
+// Keys returns the keys in use.
+func (t *Tree) Keys() *keys.Set { return t.keys.set.Load() }
+
+// SetKeys replaces the keys. Files that get a header from now on use the
+// set's current generation.
+func (t *Tree) SetKeys(set *keys.Set) { t.keys.set.Store(set) }
+
+// Statfs describes the backing file system.
+func (t *Tree) Statfs(st *unix.Statfs_t) error { return unix.Fstatfs(t.dataFD, st) }
+
+// liveKeys lets open files follow SetKeys.
+type liveKeys struct{ set atomic.Pointer[keys.Set] }
+
+func (k *liveKeys) Volume() keys.ID               { return k.set.Load().Volume() }
+func (k *liveKeys) Cipher() blockcipher.Algorithm { return k.set.Load().Cipher() }
+func (k *liveKeys) Current() keys.ID              { return k.set.Load().Current() }
+func (k *liveKeys) Key(id keys.ID) ([]byte, bool) { return k.set.Load().Key(id) }
+
+// closeFD closes a descriptor that nothing was written through.
+func closeFD(fd int) { _ = unix.Close(fd) }
