@@ -15,6 +15,13 @@ import (
 // be replaced, or nil if that is missing or damaged. An error from approve
 // leaves everything as it was.
 func (u *Unlocked) Restore(ctx context.Context, path string, approve func(present *Keyring) error) error {
+	// A link planted in the store must not make root write some other file.
+	if target, err := os.Readlink(path); err == nil {
+		if _, err := Load(path); err != nil {
+			return failure.New(failure.Failed, "%s is a link to %s, which is not a readable keyring", path, target).
+				WithHint("remove the link, or name the file to replace with --keyring")
+		}
+	}
 	file, err := lockFile(ctx, path)
 	if err != nil {
 		return err
@@ -24,13 +31,7 @@ func (u *Unlocked) Restore(ctx context.Context, path string, approve func(presen
 	switch {
 	case err == nil && present.Volume() != u.Volume():
 		return fmt.Errorf("%s belongs to volume %s, and the backup to volume %s", path, present.Volume(), u.Volume())
-	case errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist):
-		// A link planted in the store must not make root overwrite some other file.
-		if target, err := os.Readlink(path); err == nil {
-			return failure.New(failure.Failed, "%s is a link to %s, which is not a keyring", path, target).
-				WithHint("remove the link, or name the file to replace with --keyring")
-		}
-	case err != nil:
+	case err != nil && !errors.Is(err, ErrDamaged) && !errors.Is(err, fs.ErrNotExist):
 		return err
 	}
 	if err := approve(present); err != nil {
