@@ -14,6 +14,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/harden"
 )
 
 // App returns the whole command line, from which the man page and the shell
@@ -68,11 +69,21 @@ func prepare(commands []*cli.Command) {
 // program's name, and returns the exit code.
 func Main(args []string) int {
 	app := App()
-	args, err := flagsFirst(app, args)
-	if err == nil {
-		err = app.Run(args)
+	return report(app.ErrWriter, dispatch(app, args))
+}
+
+func dispatch(app *cli.App, args []string) (err error) {
+	// Nearly every command comes to hold a key.
+	if err := harden.Undumpable(); err != nil {
+		fmt.Fprintln(app.ErrWriter, "tdefs: warning: cannot turn core dumps off:", err)
 	}
-	return report(app.ErrWriter, err)
+	if args, err = fromMountHelper(app, args); err != nil {
+		return err
+	}
+	if args, err = flagsFirst(app, args); err != nil {
+		return err
+	}
+	return app.Run(args)
 }
 
 // exitStatus ends the program with a code and no message, for a command that

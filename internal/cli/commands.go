@@ -6,6 +6,12 @@ import "github.com/urfave/cli/v2"
 func commands() []*cli.Command {
 	return []*cli.Command{
 		// Volumes and mounts.
+		initCommand(),
+		mountCommand(),
+		unmountCommand(),
+		runCommand(),
+		serveCommand(),
+		probeCommand(),
 
 		// Keys.
 		keyCommand(),

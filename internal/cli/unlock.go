@@ -61,9 +61,9 @@ func unlock(c *cli.Context, store *volume.Store) (*keys.Unlocked, error) {
 	return source.Unlock(c.Context, keyring)
 }
 
-// createKeyring writes the keyring of a new volume in a store's directory, or
-// at --keyring, and never overwrites. UNLOCK gives its first slot.
-func createKeyring(c *cli.Context, store string, cipher blockcipher.Algorithm) (*keys.Unlocked, error) {
+// newKeyring returns the keyring of a new volume, not yet saved, for a store's
+// directory or for --keyring. UNLOCK gives its first slot.
+func newKeyring(c *cli.Context, store string, cipher blockcipher.Algorithm) (*keys.Unlocked, error) {
 	path, err := keyringPath(c, store)
 	if err != nil {
 		return nil, err
@@ -72,11 +72,7 @@ func createKeyring(c *cli.Context, store string, cipher blockcipher.Algorithm) (
 	if err != nil {
 		return nil, err
 	}
-	keyring, err := keys.New(c.Context, path, cipher, secret)
-	if err != nil {
-		return nil, err
-	}
-	return keyring, keyring.Save(path)
+	return keys.New(c.Context, path, cipher, secret)
 }
 
 // newSecret fetches the secret for a new slot, from the flags with a prefix.

@@ -39,6 +39,19 @@ func Create(dir string, owner *Owner, writeKeyring func(path string) (keys.ID, e
 	return nil
 }
 
+// CanCreate returns the reason, if it can be seen beforehand, why Create would
+// refuse dir, so that nobody is asked for a secret in vain.
+func CanCreate(dir string) error {
+	s, err := openDir(dir)
+	if err == nil {
+		err = errors.Join(s.checkEmpty(), s.dir.Close())
+	}
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return fmt.Errorf("cannot create store %s: %w", dir, err)
+	}
+	return nil
+}
+
 // makeDirs is os.MkdirAll that syncs each new entry, and returns the
 // directories that it made, outermost first.
 func makeDirs(dir string, mode fs.FileMode) (made []string, err error) {
