@@ -10,6 +10,7 @@ func commands() []*cli.Command {
 		mountCommand(),
 		unmountCommand(),
 		runCommand(),
+		statusCommand(),
 		serveCommand(),
 		probeCommand(),
 

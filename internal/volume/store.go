@@ -27,6 +27,9 @@ const (
 	ImportName  = "import"       // present while an import is unfinished
 )
 
+// ErrNotStore means that a directory exists but is not a store.
+var ErrNotStore = errors.New("not a tdefs store")
+
 // Store is an open store. Its methods may be called concurrently, except for
 // Close and those that lock.
 type Store struct {
@@ -51,7 +54,7 @@ func Open(dir string) (*Store, error) {
 	}
 	if !s.has(IDName) && !s.has(KeyringName) {
 		_ = s.dir.Close()
-		return nil, failure.New(failure.Failed, "%s is not a tdefs store: it has neither %s nor %s", dir, KeyringName, IDName).
+		return nil, failure.New(failure.Failed, "%s is %w: it has neither %s nor %s", dir, ErrNotStore, KeyringName, IDName).
 			WithHint("check the path, or create a store with 'tdefs init'")
 	}
 	if s.data, err = OpenAt(s.dir, DataName, unix.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {

@@ -1,0 +1,152 @@
+package cli
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/progress"
+	"github.com/tdefs/tdefs/internal/status"
+	"github.com/tdefs/tdefs/keys"
+)
+
+func statusCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "status",
+		Usage:     "show a volume's state, cipher and key generations",
+		ArgsUsage: "STORE|MOUNTPOINT",
+		Description: `Shows whether the volume is mounted and alive, where its log is, and the files
+and bytes under each key generation. It needs no secret. It exits with 1 if the
+mount is dead or does not answer.
+
+Examples:
+  tdefs status /srv/pg
+  tdefs status --quick --json /srv/pg.store`,
+		Flags: []cli.Flag{
+			jsonFlag(),
+			&cli.BoolFlag{Name: "quick", DisableDefaultText: true, Usage: "do not read every file's header to count the files"},
+			&cli.StringFlag{Name: "keyring", TakesFile: true, Usage: "read the keyring from `FILE` instead of the store"},
+		},
+		Action: runStatus,
+	}
+}
+
+func runStatus(c *cli.Context) error {
+	args, err := arguments(c, "STORE or MOUNTPOINT")
+	if err != nil {
+		return err
+	}
+	options := status.Options{Quick: c.Bool("quick")}
+	if c.IsSet("keyring") {
+		if options.Keyring, err = keyringPath(c, ""); err != nil {
+			return err
+		}
+	}
+	r, err := status.Of(c.Context, args[0], options)
+	if err != nil {
+		return err
+	}
+	if r.KeystreamReuse {
+		r.Warnings = append(r.Warnings, keystreamWarning(r.Cipher))
+	}
+	if c.Bool("json") {
+		err = printJSON(c, r)
+	} else {
+		err = printStatus(c, r)
+	}
+	if err != nil || !r.Mounted || r.Alive {
+		return err
+	}
+	notAlive := failure.New(failure.Failed, "the mount at %s is %s", r.MountPoint, r.State)
+	if r.State == status.Dead {
+		return notAlive.WithHint("stop the database, then mount again: 'tdefs mount' clears a dead mount")
+	}
+	return notAlive.WithHint("see the log, and whether the tdefs process is stopped or waits for the disk")
+}
+
+func printStatus(c *cli.Context, r *status.Report) error {
+	row := func(label, value string) {
+		if value != "" {
+			say(c, "%-12s %s", label+":", value)
+		}
+	}
+	row("Store", r.Store)
+	row("State", describeState(r))
+	row("Mount point", r.MountPoint)
+	if r.Volume != (keys.ID{}) {
+		row("Volume", r.Volume.String())
+	}
+	if r.Cipher != 0 {
+		row("Cipher", r.Cipher.String())
+	}
+	if r.Keyring != "" {
+		row("Keyring", fmt.Sprintf("%s (%s)", r.Keyring, progress.Count(int64(r.Slots), "slot")))
+	}
+	if d := r.Daemon; d != nil {
+		row("Daemon", fmt.Sprintf("pid %d, version %s, since %s", d.PID, d.Version, d.Started.Format(time.RFC3339)))
+		row("Hardening", describeHardening(d))
+		row("Metrics", d.Metrics)
+		row("Log", cmp.Or(r.LogFile, "the daemon's standard error"))
+	} else {
+		row("Log", r.LogFile)
+	}
+	if r.Total != nil {
+		row("Content", progress.Count(r.Total.Files, "file")+", "+progress.Bytes(r.Total.Bytes))
+	}
+	err := printGenerations(c, r.Generations)
+	for _, warning := range r.Warnings {
+		say(c, "Warning: %s", warning)
+	}
+	return err
+}
+
+func describeState(r *status.Report) string {
+	switch {
+	case r.State == status.Mounted && r.ReadOnly:
+		return "mounted read-only, alive"
+	case r.State == status.Mounted:
+		return "mounted, alive"
+	case r.State == status.Unmounted:
+		return "not mounted"
+	case r.State == status.Locked:
+		return "not mounted, in use by another tdefs command"
+	case r.State == status.Importing:
+		return "not mounted, an import has not finished"
+	}
+	return string(r.State)
+}
+
+func describeHardening(d *daemon.Status) string {
+	yes := map[bool]string{true: "yes", false: "no"}
+	return strings.Join([]string{
+		"core dumps off: " + yes[d.Hardening.NoCoreDumps],
+		"memory locked: " + yes[d.Hardening.MemoryLocked],
+		"OOM protection: " + yes[d.Hardening.OOMProtected],
+		"I/O flusher: " + yes[d.Hardening.IOFlusher],
+	}, ", ")
+}
+
+func printGenerations(c *cli.Context, generations []status.Generation) error {
+	if len(generations) == 0 {
+		return nil
+	}
+	table := tabwriter.NewWriter(c.App.Writer, 0, 0, 2, ' ', 0)
+	fmt.Fprintln(table, "\nGENERATION\tSTATE\tCREATED\tFILES\tBYTES")
+	for _, g := range generations {
+		created, usage := "-", "-\t-"
+		if !g.Created.IsZero() {
+			created = g.Created.Format(time.DateOnly)
+		}
+		if g.Usage != nil {
+			usage = fmt.Sprintf("%d\t%s", g.Files, progress.Bytes(g.Bytes))
+		}
+		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", g.ID, g.State, created, usage)
+	}
+	return table.Flush()
+}
