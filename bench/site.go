@@ -1,0 +1,155 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/child"
+	"github.com/tdefs/tdefs/internal/mountinfo"
+)
+
+const (
+	mountPatience = 5 * time.Minute
+	immutableFlag = 0x10 // FS_IMMUTABLE_FL
+)
+
+// site is an empty directory that a contender serves.
+type site struct {
+	dir string
+	// home holds the site and everything beneath it: the mount point and the
+	// ciphertext, or the loop image.
+	home   string
+	store  string         // FUSE only
+	daemon *child.Process // FUSE only
+}
+
+// newSite makes a site that lasts until end runs.
+func (l *lab) newSite(ctx context.Context, c contender, end *cleanups) (*site, error) {
+	home, err := l.newDir(c.name, end)
+	if err != nil {
+		return nil, err
+	}
+	s := &site{home: home, dir: filepath.Join(home, "files")}
+	if err := os.Mkdir(s.dir, 0o755); err != nil {
+		return nil, err
+	}
+	switch c.kind {
+	case kindTdefs:
+		s.store = filepath.Join(home, "store")
+		if err = l.initStore(ctx, c, s.store); err == nil {
+			err = s.mount(ctx, l.tdefs(c, "mount", "--foreground", s.store, s.dir), end)
+		}
+	case kindGocryptfs:
+		s.store = filepath.Join(home, "store")
+		err = l.mountGocryptfs(ctx, s, end)
+	case kindLoop, kindFscrypt:
+		err = l.mountLoop(s, c.kind == kindFscrypt, end)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return s, os.Chmod(s.dir, 0o755)
+}
+
+func (l *lab) newDir(prefix string, end *cleanups) (string, error) {
+	dir, err := scratch(l.work, prefix)
+	if err == nil {
+		end.add(func() error { return os.RemoveAll(dir) })
+	}
+	return dir, err
+}
+
+// tdefs prepares one of c's commands that unlocks a store.
+func (l *lab) tdefs(c contender, command string, args ...string) *exec.Cmd {
+	return exec.Command(cmp.Or(c.binary, l.binary), append([]string{command, "--key-file", l.keyFile}, args...)...)
+}
+
+func (l *lab) initStore(ctx context.Context, c contender, store string) error {
+	args := []string{"--cipher", c.cipher.String()}
+	if c.cipher.ReusesKeystream() {
+		args = append(args, "--allow-keystream-reuse")
+	}
+	return execute(ctx, l.tdefs(c, "init", append(args, store)...))
+}
+
+func (l *lab) mountGocryptfs(ctx context.Context, s *site, end *cleanups) error {
+	if err := os.Mkdir(s.store, 0o755); err != nil {
+		return err
+	}
+	if err := execute(ctx, exec.Command(gocryptfsPath(), "-init", "-q", "-scryptn", "10", "-passfile", l.keyFile, s.store)); err != nil {
+		return err
+	}
+	// tdefs keeps the kernel's cache, so gocryptfs gets to keep it too.
+	args := []string{"-fg", "-q", "-kernel_cache", "-passfile", l.keyFile}
+	if os.Geteuid() == 0 {
+		args = append(args, "-allow_other")
+	}
+	return s.mount(ctx, exec.Command(gocryptfsPath(), append(args, s.store, s.dir)...), end)
+}
+
+// mount starts a FUSE daemon and waits for its mount.
+func (s *site) mount(ctx context.Context, daemon *exec.Cmd, end *cleanups) error {
+	log, err := os.Create(filepath.Join(s.home, "daemon.log"))
+	if err != nil {
+		return err
+	}
+	defer log.Close() //nolint:errcheck // the daemon has its own descriptor
+	daemon.Stdout, daemon.Stderr = log, log
+	// Ctrl-C must not take the mount away from under a database.
+	daemon.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if s.daemon, err = child.Start(daemon, syscall.SIGTERM); err != nil {
+		return err
+	}
+	end.add(s.unmount)
+
+	for deadline := time.Now().Add(mountPatience); !s.mounted(); time.Sleep(10 * time.Millisecond) {
+		if !s.daemon.Running() || time.Now().After(deadline) || ctx.Err() != nil {
+			text, err := os.ReadFile(log.Name())
+			return errors.Join(fmt.Errorf("%v did not mount: %s", daemon, tail(string(text))), err)
+		}
+	}
+	return nil
+}
+
+func (s *site) mounted() bool {
+	table, err := mountinfo.Read()
+	_, found := table.At(s.dir)
+	return err == nil && found
+}
+
+func (s *site) unmount() error {
+	var err error
+	// The mount is busy until the processes that just ended have closed their files.
+	for deadline := time.Now().Add(time.Minute); s.mounted() && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		if err = execute(context.Background(), exec.Command("fusermount3", "-u", s.dir)); err == nil {
+			err = s.daemon.Wait(mountPatience)
+		}
+	}
+	return errors.Join(err, s.daemon.Kill(), makeMutable(s.dir))
+}
+
+// makeMutable undoes the protection that tdefs gives a bare mount point.
+func makeMutable(dir string) error {
+	return withFile(dir, func(f *os.File) error {
+		flags, err := unix.IoctlGetUint32(int(f.Fd()), unix.FS_IOC_GETFLAGS)
+		if err != nil || flags&immutableFlag == 0 {
+			return nil // a file system without such flags needs nothing undone
+		}
+		return unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, int(flags&^immutableFlag))
+	})
+}
+
+// sync writes out what the site has cached, so that another contender's slice
+// does not pay for it. The inner file system goes first, for loop images.
+func (s *site) sync() error {
+	return errors.Join(syncFileSystem(s.dir), syncFileSystem(s.home))
+}
