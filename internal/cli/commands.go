@@ -18,6 +18,9 @@ func commands() []*cli.Command {
 		keyCommand(),
 
 		// Moving data in and out, and checking it.
+		importCommand(),
+		exportCommand(),
+		checkCommand(),
 
 		// Auditing a cluster.
 

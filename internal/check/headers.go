@@ -1,0 +1,158 @@
+package check
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/cryptfile"
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/volume"
+)
+
+const (
+	// readers keeps the disk's queue filled: each header is one small read.
+	readers = 16
+	// controlFile marks a PostgreSQL data directory.
+	controlFile = "global/pg_control"
+)
+
+// readHeaders checks every file, and returns the directories that hold a cluster.
+func (c *checker) readHeaders(ctx context.Context) (clusters []string, err error) {
+	var group errgroup.Group
+	group.SetLimit(readers)
+	err = c.store.Walk(func(e *volume.Entry, err error) error {
+		var f *os.File
+		if err == nil && e.IsRegular() {
+			f, err = e.Open(unix.O_RDONLY)
+		}
+		switch {
+		case errors.Is(err, fs.ErrNotExist): // deleted through the mount just now
+		case errors.Is(err, fs.ErrPermission):
+			return failure.WithHint(fmt.Errorf("cannot check %s: %w", e.Path, err), "run this as root")
+		case err != nil:
+			c.add(Finding{Path: e.Path, Kind: Unreadable, Detail: err.Error()})
+		case f != nil:
+			if e.Path == controlFile || strings.HasSuffix(e.Path, "/"+controlFile) {
+				clusters = append(clusters, path.Dir(path.Dir(e.Path)))
+			}
+			name := e.Path
+			group.Go(func() error {
+				c.checkFile(name, f)
+				return f.Close()
+			})
+		}
+		return context.Cause(ctx)
+	})
+	slices.Sort(clusters)
+	return clusters, errors.Join(err, group.Wait())
+}
+
+func (c *checker) checkFile(name string, f *os.File) {
+	// The disk's header is the one that counts, not the cache's. Both calls are only advice.
+	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_RANDOM)
+	_ = unix.Fadvise(int(f.Fd()), 0, cryptfile.HeaderSize, unix.FADV_DONTNEED)
+	r, finding := c.inspect(f)
+	if finding != nil {
+		// A running daemon may have been in the middle of writing this header.
+		r, finding = c.inspect(f)
+	}
+	if finding != nil {
+		finding.Path = name
+		if finding.Kind == BadHeaderCopy && c.Repair {
+			if err := c.repair(f); err != nil {
+				finding.Detail += "; the repair failed: " + err.Error()
+			} else {
+				finding.Repaired = true
+			}
+		}
+		c.add(*finding)
+	}
+
+	c.Meter.Add(0, 1)
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.report.Files++
+	c.report.Bytes += r.Size
+	if r.HasHeader && (finding == nil || finding.Kind == BadHeaderCopy || finding.Kind == MissingGeneration) {
+		c.report.Generations[r.Header.Generation]++
+	}
+}
+
+// inspect returns a nil Finding for a good file.
+func (c *checker) inspect(f *os.File) (cryptfile.Report, *Finding) {
+	r, err := cryptfile.Inspect(cryptfile.OS(f), c.keys)
+	if err != nil {
+		return r, &Finding{Kind: Unreadable, Detail: err.Error()}
+	}
+	if r.Err == nil && r.HasHeader {
+		r.Err = c.checkPublicly(r.Header)
+	}
+	if r.Err != nil {
+		return r, &Finding{Kind: kindOf(r.Err), Detail: r.Err.Error()}
+	}
+	for i, which := range []string{"first", "second"} {
+		if fault := r.Copies[i]; errors.Is(fault, cryptfile.ErrNotEncrypted) {
+			return r, &Finding{Kind: BadHeaderCopy, Detail: "the " + which + " copy of the header was overwritten"}
+		} else if fault != nil {
+			return r, &Finding{Kind: BadHeaderCopy, Detail: fmt.Sprintf("the %s copy of the header is bad (%v)", which, fault)}
+		}
+	}
+	return r, nil
+}
+
+// checkPublicly holds a header against what is known of the volume without a key.
+func (c *checker) checkPublicly(h cryptfile.Header) error {
+	switch {
+	case c.volumeID != nil && h.Volume != *c.volumeID:
+		return fmt.Errorf("%w, %s", cryptfile.ErrOtherVolume, h.Volume)
+	case c.generations != nil && !slices.Contains(c.generations, h.Generation):
+		return fmt.Errorf("%w, %s", cryptfile.ErrMissingGeneration, h.Generation)
+	}
+	return nil
+}
+
+func kindOf(err error) Kind {
+	switch {
+	case errors.Is(err, cryptfile.ErrNotEncrypted):
+		return NotEncrypted
+	case errors.Is(err, cryptfile.ErrOtherVolume):
+		return OtherVolume
+	case errors.Is(err, cryptfile.ErrMissingGeneration):
+		return MissingGeneration
+	case errors.Is(err, cryptfile.ErrNewerFormat):
+		return NewerFormat
+	}
+	return DamagedHeader
+}
+
+// repair restores the bad copy and leaves the file's times as they were: its content has not changed.
+func (c *checker) repair(readOnly *os.File) error {
+	before, err := readOnly.Stat()
+	if err != nil {
+		return err
+	}
+	// Through the descriptor, so that it is the very file that was inspected.
+	self := fmt.Sprintf("/proc/self/fd/%d", readOnly.Fd())
+	f, err := os.OpenFile(self, os.O_RDWR, 0)
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathErr.Err
+	}
+	defer f.Close() //nolint:errcheck // Repair has synced it
+	if _, err := cryptfile.Repair(cryptfile.OS(f), c.keys); err != nil {
+		return err
+	}
+	if _, finding := c.inspect(f); finding != nil {
+		return errors.New(finding.Detail)
+	}
+	return os.Chtimes(self, time.Time{}, before.ModTime())
+}
