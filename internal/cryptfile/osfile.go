@@ -143,13 +143,24 @@ func (o *osFile) Allocate(mode Space, offset, length int64) error {
 
 func (o *osFile) Sync(dataOnly bool) error {
 	if dataOnly {
-		return restart(func() error { return unix.Fdatasync(o.fd) })
+		return o.writeBack(func() error { return unix.Fdatasync(o.fd) })
 	}
-	return restart(func() error { return unix.Fsync(o.fd) })
+	return o.writeBack(func() error { return unix.Fsync(o.fd) })
+}
+
+// writeBack makes a call that may report a failed write-back. The kernel keeps
+// the unwritten pages, marked clean. They are dropped here, or the next daemon
+// would take a header or clean slack from them that the disk does not have.
+func (o *osFile) writeBack(call func() error) error {
+	err := restart(call)
+	if err != nil {
+		_ = unix.Fadvise(o.fd, 0, 0, unix.FADV_DONTNEED) // the sync's error is the one to report
+	}
+	return err
 }
 
 func (o *osFile) WriteOut(offset, length int64) error {
-	return restart(func() error {
+	return o.writeBack(func() error {
 		return unix.SyncFileRange(o.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
 	})
 }

@@ -17,7 +17,8 @@ func (f *File) Truncate(size int64) error {
 }
 
 func (f *File) shrink(size int64) error {
-	known := f.tail <= tailUnchecked
+	// After a failed sync, the cache may show the new slack clean while the disk does not.
+	known := f.tail <= tailUnchecked && f.syncs.last.Load() == nil
 	err := f.durably(func() error {
 		if err := f.backing.Truncate(storedSize(size)); err != nil {
 			// The call may have failed after it took effect.
@@ -50,6 +51,10 @@ func (f *File) grow(size int64) error {
 	}
 	defer f.changes.Add(1)
 	if err := f.backing.Truncate(storedSize(size)); err != nil {
+		// The call may have failed after it took effect.
+		if stored, statErr := f.backing.Size(); statErr != nil || PlainSize(stored) != f.size.Load() {
+			f.tail = tailUncut
+		}
 		return err
 	}
 	f.size.Store(size)
