@@ -109,3 +109,7 @@ func (s *Server) Wait() error {
 
 // SetKeys replaces the keys. New files use the set's current generation.
 func (s *Server) SetKeys(set *keys.Set) { s.tree.SetKeys(set) }
+
+// Tree lets the tdefs daemon re-key the mounted files. Its type is internal, so
+// other programs have no use for it.
+func (s *Server) Tree() *tree.Tree { return s.tree }

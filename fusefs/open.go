@@ -48,7 +48,30 @@ func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 	if !status.Ok() {
 		return status
 	}
-	if status = fs.open(out.NodeId, in.Flags, &out.OpenOut); !status.Ok() {
+	return fs.openNew(in, out)
+}
+
+func (fs *fileSystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	status := fs.entry("create", in.NodeId, &out.EntryOut, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
+		return fs.tree.MakeUnnamed(dir, st, func(dirFD int) (fd int, err error) {
+			err = asCaller(in.Owner, func() (err error) {
+				fd, err = unix.Openat(dirFD, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, in.Mode&^unix.S_IFMT)
+				return err
+			})
+			return fd, err
+		})
+	})
+	if !status.Ok() {
+		return status
+	}
+	out.Nlink = 1 // the kernel takes one off
+	return fs.openNew(in, out)
+}
+
+// openNew opens the node in out, or takes back its lookup.
+func (fs *fileSystem) openNew(in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
+	status := fs.open(out.NodeId, in.Flags, &out.OpenOut)
+	if !status.Ok() {
 		fs.Forget(out.NodeId, 1)
 	}
 	return status

@@ -12,6 +12,9 @@ import (
 // follow. A new rewrite may succeed.
 var ErrChanged = errors.New("the file changed while it was being copied")
 
+// ErrRewriting means that another Rewrite of the file is under way.
+var ErrRewriting = errors.New("the file is being rewritten already")
+
 const (
 	// shortBacklog is how much may be left to copy when writes are stopped.
 	shortBacklog = 256 << 10
@@ -41,7 +44,7 @@ func (f *File) Rewrite(b Backing) (*Rewrite, error) {
 		return nil, err
 	}
 	if f.journal != nil {
-		return nil, fmt.Errorf("the file is being rewritten already: %w", unix.EBUSY)
+		return nil, ErrRewriting
 	}
 	f.journal = newJournal()
 	return &Rewrite{file: f, spare: spare}, nil

@@ -63,12 +63,18 @@ func (t *Tree) enter(name link, st *unix.Stat_t) *Node {
 	defer t.mu.Unlock()
 	n := t.byBacking[inodeOf(st)]
 	if n == nil || n.kind != st.Mode&unix.S_IFMT {
-		t.lastID++
-		n = &Node{id: t.lastID, backing: inodeOf(st), kind: st.Mode & unix.S_IFMT}
-		t.byID[n.id], t.byBacking[n.backing] = n, n
+		n = t.newNode(st)
 	}
 	n.lookups++
 	t.addLink(n, name)
+	return n
+}
+
+// newNode needs Tree.mu.
+func (t *Tree) newNode(st *unix.Stat_t) *Node {
+	t.lastID++
+	n := &Node{id: t.lastID, backing: inodeOf(st), kind: st.Mode & unix.S_IFMT}
+	t.byID[n.id], t.byBacking[n.backing] = n, n
 	return n
 }
 

@@ -31,6 +31,7 @@ type Tree struct {
 	root   *Node
 	keys   liveKeys
 	log    *slog.Logger
+	job    jobSlot
 
 	// OnChange, if set before use, is told of attributes that changed other than
 	// at the caller's request.
@@ -81,8 +82,10 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 	return t, nil
 }
 
-// Close closes every file that is still open. Nothing else may be under way.
+// Close ends a running job and closes every file that is still open. Nothing
+// else may be under way.
 func (t *Tree) Close() error {
+	t.job.close()
 	var errs []error
 	for _, n := range t.byID {
 		if n.file != nil {

@@ -55,7 +55,10 @@ func (s *Store) prepareForWriting() error {
 	s.readOnly = false
 	// A killed holder's writes may be in the page cache only. What is read
 	// from now on is taken to be durable, so it has to be.
-	return s.Sync()
+	if err := s.Sync(); err != nil {
+		return err
+	}
+	return s.RecoverStaging()
 }
 
 func (s *Store) acquire() error {

@@ -1,0 +1,91 @@
+// Package rekey replaces a volume's data keys: it adds generations, rewrites
+// files under the newest, and destroys those that no file uses. One Engine does
+// the work on files, in the daemon if the volume is mounted and otherwise in
+// the command's own process.
+package rekey
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"slices"
+	"sync"
+
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/tree"
+	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/keys"
+)
+
+// Engine works on the files of a store that its process has locked.
+type Engine struct {
+	Store *volume.Store
+	Tree  *tree.Tree
+	Log   *slog.Logger
+	// Keyring is the path of the keyring that the volume was opened with.
+	Keyring string
+	// Mounted says that the tree has other users.
+	Mounted  bool
+	ReadOnly bool
+
+	adopting sync.Mutex
+	meter    meter
+}
+
+// Adopt makes the volume use a set of keys, whose keyring must be durable. It
+// keeps generations that the set lacks, except for the pruned ones.
+func (e *Engine) Adopt(_ context.Context, set *keys.Set, pruned []keys.ID) error {
+	e.adopting.Lock()
+	defer e.adopting.Unlock()
+	old := e.Tree.Keys()
+	// Files under a generation that only some copy of the keyring has would be
+	// unreadable at the next mount.
+	own, err := keys.Load(e.Keyring)
+	if err != nil {
+		return failure.WithHint(err, "the volume was mounted with the keyring %s", e.Keyring)
+	}
+	if set.Volume() != old.Volume() || set.Cipher() != old.Cipher() || own.Current() != set.Current() {
+		return failure.New(failure.Failed, "the volume was mounted with another keyring, %s", e.Keyring).
+			WithHint("give that one with --keyring")
+	}
+	generations := map[keys.ID][]byte{}
+	for _, from := range []*keys.Set{old, set} {
+		for _, id := range from.Generations() {
+			if from == set || !slices.Contains(pruned, id) {
+				generations[id], _ = from.Key(id)
+			}
+		}
+	}
+	merged, err := keys.NewSet(set.Volume(), set.Cipher(), set.Current(), generations)
+	for _, key := range generations {
+		clear(key)
+	}
+	if err != nil {
+		return err
+	}
+	e.Tree.SetKeys(merged)
+	if old.Current() != set.Current() {
+		e.Log.Info("new files use a new generation", "generation", set.Current())
+	}
+	return nil
+}
+
+// Ready says why the volume cannot be re-keyed now, if it cannot.
+func (e *Engine) Ready(ctx context.Context) error {
+	return e.runJob(ctx, func(context.Context) error { return e.writable() })
+}
+
+func (e *Engine) writable() error {
+	if e.ReadOnly {
+		return failure.New(failure.Busy, "the volume is mounted read-only").WithHint("unmount it first")
+	}
+	return nil
+}
+
+func (e *Engine) runJob(ctx context.Context, job func(context.Context) error) error {
+	err := e.Tree.RunJob(ctx, job)
+	if errors.Is(err, tree.ErrJobRunning) {
+		return failure.WithCode(err, failure.Busy)
+	}
+	return err
+}

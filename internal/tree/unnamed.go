@@ -1,0 +1,42 @@
+package tree
+
+import "golang.org/x/sys/unix"
+
+// MakeUnnamed is Make for O_TMPFILE: create returns the new file's descriptor.
+func (t *Tree) MakeUnnamed(dir *Node, st *unix.Stat_t, create func(dirFD int) (int, error)) (*Node, error) {
+	t.names.RLock()
+	defer t.names.RUnlock()
+	var fd int
+	err := t.inDir(dir, func(dirFD int) (err error) {
+		fd, err = create(dirFD)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if err := unix.Fstat(fd, st); err != nil {
+		closeFD(fd)
+		return nil, err
+	}
+	t.mu.Lock()
+	n := t.newNode(st)
+	n.lookups, n.pin = 1, &fd
+	t.mu.Unlock()
+	t.present(n, st)
+	return n, nil
+}
+
+// Unnamed returns the files that no walk may find, yet that may still be given
+// a name. It counts a lookup of each.
+func (t *Tree) Unnamed() []*Node {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	var nodes []*Node
+	for _, n := range t.byID {
+		if n.kind == unix.S_IFREG && n.pin != nil && len(n.links) == 0 && !n.deleted {
+			n.lookups++
+			nodes = append(nodes, n)
+		}
+	}
+	return nodes
+}
