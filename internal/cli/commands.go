@@ -16,6 +16,7 @@ func commands() []*cli.Command {
 
 		// Keys.
 		keyCommand(),
+		rekeyCommand(),
 
 		// Moving data in and out, and checking it.
 		importCommand(),

@@ -23,6 +23,8 @@ Examples:
 			keyAddCommand(),
 			keyChangeCommand(),
 			keyRemoveCommand(),
+			keyRotateCommand(),
+			keyPruneCommand(),
 			keyBackupCommand(),
 		},
 	}

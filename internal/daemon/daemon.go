@@ -11,8 +11,6 @@ import (
 	"os"
 	"os/signal"
 	"slices"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -26,6 +24,7 @@ import (
 	"github.com/tdefs/tdefs/internal/metrics"
 	"github.com/tdefs/tdefs/internal/mountinfo"
 	"github.com/tdefs/tdefs/internal/mountpoint"
+	"github.com/tdefs/tdefs/internal/rekey"
 	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -33,8 +32,8 @@ import (
 // logLimit is the size at which the log file is rotated.
 const logLimit = 4 << 20
 
-// daemon is one mount. Apart from the atomic values and result, its fields do
-// not change once start has returned.
+// daemon is one mount. Apart from health and result, its fields do not change
+// once it serves requests.
 type daemon struct {
 	config  Config
 	status  Status
@@ -49,11 +48,12 @@ type daemon struct {
 	controlSocket, metricsSocket net.Listener
 	controlServer, metricsServer http.Server
 
-	keys atomic.Pointer[keys.Set]
+	// firstKeys are those it was started with; the server has the present ones.
+	firstKeys *keys.Set
+	rekey     *rekey.Engine
+
 	// unmounted is closed when the mount has ended.
 	unmounted chan struct{}
-	// jobs counts the control requests that change the store; see job.
-	jobs sync.RWMutex
 	// closed is closed when the store is unlocked and result is set.
 	closed chan struct{}
 	result error
@@ -70,8 +70,7 @@ func Serve(config Config, set *keys.Set, ready func(Status)) error {
 	// Neither a closed terminal nor a closed log pipe is a reason to stop.
 	signal.Ignore(unix.SIGHUP, unix.SIGPIPE)
 
-	d := &daemon{config: config, unmounted: make(chan struct{}), closed: make(chan struct{})}
-	d.keys.Store(set)
+	d := &daemon{config: config, firstKeys: set, unmounted: make(chan struct{}), closed: make(chan struct{})}
 	if err := d.start(); err != nil {
 		return errors.Join(err, d.release())
 	}
@@ -85,7 +84,7 @@ func Serve(config Config, set *keys.Set, ready func(Status)) error {
 }
 
 func (d *daemon) start() (err error) {
-	set := d.keys.Load()
+	set := d.firstKeys
 	d.status = Status{
 		PID: os.Getpid(), Version: d.config.Version, Started: time.Now(), ReadOnly: d.config.ReadOnly,
 		Cipher: set.Cipher(), Generation: set.Current(), Hardening: harden.Daemon(),
@@ -136,7 +135,7 @@ func (d *daemon) lockStore() (err error) {
 	if d.store, err = volume.Open(d.config.Store); err != nil {
 		return err
 	}
-	if err := d.store.CheckID(d.keys.Load().Volume()); err != nil {
+	if err := d.store.CheckID(d.firstKeys.Volume()); err != nil {
 		return err
 	}
 	d.status.Keyring = cmp.Or(d.config.Keyring, d.store.KeyringPath())
@@ -158,7 +157,7 @@ func (d *daemon) checkKeysAreCurrent() error {
 	if err != nil {
 		return nil // it came from a pipe, or from a medium that has been taken away
 	}
-	if set := d.keys.Load(); keyring.Current() != set.Current() ||
+	if set := d.firstKeys; keyring.Current() != set.Current() ||
 		slices.ContainsFunc(keyring.Generations(), func(g keys.Generation) bool { return !slices.Contains(set.Generations(), g.ID) }) {
 		return failure.New(failure.Busy, "the keyring %s changed while the store was being mounted", d.status.Keyring).
 			WithHint("try again")
@@ -231,7 +230,6 @@ func (d *daemon) unmountOnSignal(stop <-chan os.Signal) {
 
 func (d *daemon) finish(err error) error {
 	close(d.unmounted)
-	d.jobs.Lock()
 	_ = d.metricsServer.Close() // its clients can only be told by hanging up
 	d.health.stop()
 	// Closing the store syncs too, but the log and the socket are gone by then.

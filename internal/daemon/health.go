@@ -141,7 +141,7 @@ func (d *daemon) roundTrip() error {
 	if err != nil {
 		return err
 	}
-	file, err := cryptfile.OpenStaged(cryptfile.OS(backing), d.keys.Load())
+	file, err := cryptfile.OpenStaged(cryptfile.OS(backing), d.server.Tree().Keys())
 	if err != nil {
 		return errors.Join(err, backing.Close())
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/tdefs/tdefs/internal/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/metrics"
+	"github.com/tdefs/tdefs/internal/rekey"
 )
 
 // controlRoutes lists what the control socket answers.
@@ -19,34 +20,13 @@ func (d *daemon) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", d.handleStatus)
 	mux.HandleFunc("GET /wait", d.handleWait)
+	d.rekey.Register(mux)
 	return mux
-}
-
-// job wraps a handler that uses the store. Its request is cancelled when the
-// mount ends, and the store stays locked until it has returned.
-func (d *daemon) job(handle http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		if !d.jobs.TryRLock() {
-			control.WriteError(w, failure.New(failure.Busy, "the store is being unmounted").WithHint("try again"))
-			return
-		}
-		defer d.jobs.RUnlock()
-		ctx, cancel := context.WithCancel(r.Context())
-		defer cancel()
-		go func() {
-			select {
-			case <-d.unmounted:
-				cancel()
-			case <-ctx.Done():
-			}
-		}()
-		handle(w, r.WithContext(ctx))
-	}
 }
 
 func (d *daemon) handleStatus(w http.ResponseWriter, _ *http.Request) {
 	status := d.status
-	status.Generation = d.keys.Load().Current()
+	status.Generation = d.server.Tree().Keys().Current()
 	select {
 	case <-d.unmounted:
 		status.Closing = true
@@ -74,18 +54,23 @@ func (d *daemon) listenForMetrics() (err error) {
 	}
 	d.status.Metrics = d.metricsSocket.Addr().String()
 	d.metrics = &metrics.Registry{Info: metrics.Info{
-		Version: d.config.Version, Volume: d.keys.Load().Volume().String(), Cipher: d.status.Cipher.String(),
+		Version: d.config.Version, Volume: d.firstKeys.Volume().String(), Cipher: d.status.Cipher.String(),
 		Store: d.store.Path(), MountPoint: d.status.MountPoint, Started: d.status.Started,
 	}}
 	return nil
 }
 
 func (d *daemon) serveHTTP() {
+	d.rekey = &rekey.Engine{
+		Store: d.store, Tree: d.server.Tree(), Log: d.log,
+		Keyring: d.status.Keyring, Mounted: true, ReadOnly: d.config.ReadOnly,
+	}
 	d.controlServer.Handler = d.controlRoutes()
 	go d.serveOn(&d.controlServer, d.controlSocket)
 	if d.metricsSocket == nil {
 		return
 	}
+	d.metrics.Rekey = func() metrics.Rekey { return metrics.Rekey(d.rekey.Progress()) }
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", d.metrics)
 	mux.HandleFunc("GET /health", d.handleHealth)
