@@ -67,7 +67,12 @@ func reopen(located int, st *unix.Stat_t, write bool) (int, error) {
 		flags, needed = unix.O_RDWR, unix.S_IRUSR|unix.S_IWUSR
 	}
 	path := ProcPath(located)
-	fd, err := unix.Open(path, flags|unix.O_CLOEXEC, 0)
+	// Reading a header is no access, and most real reads never get here, so
+	// access times are not kept at all. Only the owner may ask for that.
+	fd, err := unix.Open(path, flags|unix.O_CLOEXEC|unix.O_NOATIME, 0)
+	if errors.Is(err, unix.EPERM) {
+		fd, err = unix.Open(path, flags|unix.O_CLOEXEC, 0)
+	}
 	mode := st.Mode &^ unix.S_IFMT
 	if !errors.Is(err, unix.EACCES) || mode&needed == needed || unix.Chmod(path, mode|needed) != nil {
 		return fd, err
