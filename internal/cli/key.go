@@ -26,6 +26,7 @@ Examples:
 			keyRotateCommand(),
 			keyPruneCommand(),
 			keyBackupCommand(),
+			keyRestoreCommand(),
 		},
 	}
 }

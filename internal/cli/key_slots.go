@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"os"
 	"slices"
 
 	"github.com/urfave/cli/v2"
@@ -175,4 +176,8 @@ func tellRevocationLimits(c *cli.Context, store *volume.Store) {
 	tellOfSlot(c, "This re-encrypts nothing and does not protect old backups: the old secret and")
 	tellOfSlot(c, "an old copy of the keyring still open the data, new writes included.")
 	tellOfSlot(c, "If the secret has leaked, replace the master key too: tdefs rekey %s", shellWord(store.Path()))
+	own, ownErr := os.Stat(store.KeyringPath())
+	if given, err := os.Stat(c.String("keyring")); ownErr == nil && err == nil && !os.SameFile(own, given) {
+		warn(c, "the store has a keyring of its own, %s, which is unchanged", store.KeyringPath())
+	}
 }

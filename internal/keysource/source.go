@@ -43,13 +43,20 @@ func (s Source) Named() bool {
 
 // Unlock fetches the secret and opens a keyring with it.
 func (s Source) Unlock(ctx context.Context, keyring *keys.Keyring) (*keys.Unlocked, error) {
-	secret, err := s.fetch(ctx, request{keyring: keyring.Path()})
-	if errors.Is(err, ErrNoSecret) {
-		return nil, failure.WithHint(err, "use --passphrase-file, --key-file, --key-command, --unwrap-command or --vault-key")
-	} else if err != nil {
+	secret, err := s.Secret(ctx, keyring.Path())
+	if err != nil {
 		return nil, err
 	}
 	return keyring.Unlock(ctx, secret)
+}
+
+// Secret fetches the secret of a slot of the keyring at a path.
+func (s Source) Secret(ctx context.Context, keyring string) (*keys.Secret, error) {
+	secret, err := s.fetch(ctx, request{keyring: keyring})
+	if errors.Is(err, ErrNoSecret) {
+		return nil, failure.WithHint(err, "use --passphrase-file, --key-file, --key-command, --unwrap-command or --vault-key")
+	}
+	return secret, err
 }
 
 // NewSecret fetches the secret for a new slot of the keyring at a path, which

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"errors"
+	"io/fs"
+
+	"github.com/urfave/cli/v2"
+
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/restore"
+	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/keys"
+)
+
+func keyRestoreCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "restore",
+		Usage:     "put a backup in the keyring's place",
+		ArgsUsage: "FILE STORE",
+		Description: `The secret is one that opens the backup. The keyring may be missing or damaged.
+A backup that lacks a generation still in use is refused, and one that brings
+back a revoked slot gets a warning.
+
+Examples:
+  tdefs key restore /root/pg.keyring /srv/pg.store`,
+		Flags:  unlockFlags(),
+		Action: keyRestore,
+	}
+}
+
+func keyRestore(c *cli.Context) (err error) {
+	args, err := arguments(c, "FILE", "STORE")
+	if err != nil {
+		return err
+	}
+	store, err := volume.Open(args[1])
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, store.Close()) }()
+	path, err := keyringPath(c, store.Path())
+	if err != nil {
+		return err
+	}
+	backup, err := unlockBackup(c, store, args[0], path)
+	if err != nil {
+		return err
+	}
+	changes, err := restore.Keyring(c.Context, store, backup, path)
+	if err != nil {
+		return err
+	}
+	say(c, "Restored %s from %s.", path, args[0])
+	if changes.Unknown {
+		warn(c, "the old keyring was missing or damaged, so a revoked slot may be back; check with 'tdefs key list'")
+	}
+	for _, name := range changes.Revived {
+		warn(c, "this revives slot %q, which had been revoked: its old secret works again; change or remove it", name)
+	}
+	for _, name := range changes.Lost {
+		warn(c, "slot %q was added or changed after the backup, and that secret no longer works", name)
+	}
+	for _, id := range changes.Dropped {
+		warn(c, "generation %s, which no file uses, is gone; a backup of the store that uses it needs a keyring of its own time", id)
+	}
+	return nil
+}
+
+// unlockBackup opens the backup in file with the secret of the keyring at path.
+func unlockBackup(c *cli.Context, store *volume.Store, file, path string) (*keys.Unlocked, error) {
+	source, err := unlockSource(c)
+	if err != nil {
+		return nil, err
+	}
+	backup, err := keys.Load(file)
+	if errors.Is(err, keys.ErrDamaged) || errors.Is(err, fs.ErrNotExist) {
+		return nil, failure.WithHint(err, "name a file that 'tdefs key backup' wrote, or the keyring.json in a backup of the store")
+	} else if err != nil {
+		return nil, err
+	}
+	if err := store.CheckID(backup.Volume()); err != nil {
+		return nil, err
+	}
+	// A key command's %d must be the same directory as on any other day.
+	secret, err := source.Secret(c.Context, path)
+	if err != nil {
+		return nil, err
+	}
+	return backup.Unlock(c.Context, secret)
+}

@@ -1,0 +1,133 @@
+package restore_test
+
+import (
+	"bytes"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tdefs/tdefs/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// fixture is a volume with the file "old", and a backup of its keyring.
+type fixture struct {
+	*testenv.Volume
+	t               *testing.T
+	keyring, backup string
+}
+
+func newFixture(t *testing.T) fixture {
+	v := testenv.MountedVolume(t)
+	f := fixture{v, t, filepath.Join(v.Store, "keyring.json"), filepath.Join(t.TempDir(), "backup")}
+	f.write("old")
+	testenv.Tdefs(t, "key", "backup", v.Store, f.backup)
+	return f
+}
+
+func (f fixture) write(name string) {
+	testenv.Must(f.t, os.WriteFile(f.Path(name), []byte(name), 0o600))
+}
+
+func (f fixture) key(args ...string) {
+	f.t.Helper()
+	testenv.Tdefs(f.t, append(append([]string{"key"}, args...), "--key-file", f.KeyFile, f.Store)...)
+}
+
+// restore checks the outcome, and that the keyring is then the backup or untouched.
+func (f fixture) restore(code int, texts ...string) string {
+	f.t.Helper()
+	want, _ := os.ReadFile(f.keyring)
+	r := testenv.TryTdefs(f.t, "key", "restore", "--key-file", f.KeyFile, f.backup, f.Store)
+	for _, text := range append(texts, "") {
+		if r.Code != code || !strings.Contains(r.Stderr, text) {
+			f.t.Fatalf("exit code %d, want %d with %q\n%s", r.Code, code, text, r.Output())
+		}
+	}
+	if code == 0 {
+		want, _ = os.ReadFile(f.backup)
+	}
+	if got, _ := os.ReadFile(f.keyring); !bytes.Equal(got, want) {
+		f.t.Fatalf("the wrong keyring is in place after: %s", r.Output())
+	}
+	return r.Stderr
+}
+
+func (f fixture) checkOldReads() {
+	f.t.Helper()
+	f.Mount()
+	if got, err := os.ReadFile(f.Path("old")); string(got) != "old" {
+		f.t.Errorf("read %q, %v", got, err)
+	}
+	f.Unmount()
+}
+
+func TestMissingOrDamagedKeyring(t *testing.T) {
+	f := newFixture(t)
+	testenv.Must(t, os.Remove(f.keyring))
+	f.restore(0, "missing or damaged")
+	f.Unmount()
+	testenv.Must(t, os.Truncate(f.keyring, 1000))
+	// Files that no keyring opens are no reason to refuse.
+	testenv.Must(t, os.WriteFile(f.Backing("plain"), bytes.Repeat([]byte("plain"), 4000), 0o600))
+	f.restore(0, "missing or damaged")
+	f.checkOldReads()
+}
+
+func TestRevivedSlotWarns(t *testing.T) {
+	f := newFixture(t)
+	if warnings := f.restore(0); warnings != "" {
+		t.Errorf("an up-to-date backup gave %s", warnings)
+	}
+	f.key("add", "--name", "later", "--new-key-file", testenv.NewKeyFile(t))
+	f.key("remove", "--name", "default")
+	f.restore(0, `revives slot "default"`, `slot "later" was added`)
+	f.key("change", "--new-key-file", testenv.NewKeyFile(t))
+	f.restore(0, `revives slot "default"`)
+}
+
+func TestGenerationInUseIsNotDropped(t *testing.T) {
+	f := newFixture(t)
+	f.key("rotate")
+	f.restore(4, "using for new files")
+	rotated, err := os.ReadFile(f.keyring)
+	testenv.Must(t, err)
+	testenv.Must(t, os.Remove(f.keyring))
+	f.restore(4, "using for new files")
+	testenv.Must(t, os.WriteFile(f.keyring, rotated, 0o600))
+
+	testenv.Must(t, os.Mkdir(f.Path("dir"), 0o700))
+	f.write("dir/new")
+	f.restore(1, "in use by dir/new")
+	testenv.Must(t, os.Truncate(f.Path("dir/new"), 0))
+	f.Unmount()
+	f.restore(1, "in use by dir/new")
+	testenv.Must(t, os.WriteFile(f.keyring, rotated[:len(rotated)-9], 0o600))
+	f.restore(1, "in use by dir/new")
+
+	testenv.Must(t, os.WriteFile(f.keyring, rotated, 0o600))
+	testenv.Must(t, os.Remove(f.Backing("dir/new")))
+	f.restore(0, "which no file uses, is gone")
+	f.checkOldReads()
+}
+
+func TestWrongBackupOrSecret(t *testing.T) {
+	f := newFixture(t)
+	f.Unmount()
+	other := testenv.NewVolume(t)
+	f.KeyFile = other.KeyFile
+	f.restore(3, "wrong secret")
+	testenv.Must(t, os.Truncate(f.backup, 1000))
+	f.restore(5, "damaged keyring "+f.backup)
+
+	// Each of three things can show that a backup is another volume's.
+	f.backup = filepath.Join(other.Store, "keyring.json")
+	f.restore(1, "belongs to volume")
+	id := filepath.Join(f.Store, "volume-id")
+	testenv.Must(t, os.Remove(id))
+	f.restore(1, "belongs to volume")
+	testenv.Must(t, os.Truncate(f.keyring, 0))
+	f.restore(1, "the store's files do not")
+}
