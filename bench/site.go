@@ -130,11 +130,14 @@ func (s *site) unmount() error {
 	var err error
 	// The mount is busy until the processes that just ended have closed their files.
 	for deadline := time.Now().Add(time.Minute); s.mounted() && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if err = execute(context.Background(), exec.Command("fusermount3", "-u", s.dir)); err == nil {
-			err = s.daemon.Wait(mountPatience)
-		}
+		err = execute(context.Background(), exec.Command("fusermount3", "-u", s.dir))
 	}
-	return errors.Join(err, s.daemon.Kill(), makeMutable(s.dir))
+	// A mount namespace made meanwhile holds a copy of the mount, which keeps
+	// the daemon serving. Removing the mount point detaches every copy.
+	if err = errors.Join(err, makeMutable(s.dir), os.Remove(s.dir)); err == nil {
+		err = s.daemon.Wait(mountPatience)
+	}
+	return errors.Join(err, s.daemon.Kill())
 }
 
 // makeMutable undoes the protection that tdefs gives a bare mount point.
