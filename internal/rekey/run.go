@@ -214,7 +214,7 @@ func (r *run) rewriteFile(ctx context.Context, f *file, step func(int64) error, 
 		return err
 	}
 	defer r.Tree.Release(n)
-	if header, has := open.Header(); has && header.File != f.header.File {
+	if header, has := open.Header(); has && header.Generation == r.Tree.Keys().Current() {
 		return errReplaced
 	}
 	if err := r.room.check(st.Blocks*512 + cryptfile.HeaderSize); err != nil {
