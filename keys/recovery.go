@@ -72,14 +72,14 @@ func decodeRecoveryKey(text string) ([]byte, error) {
 		len(digits) < recoveryLength-recoveryGroup || len(digits) > recoveryLength+recoveryGroup {
 		return nil, ErrNotRecoveryKey
 	}
-	const hint = "compare it with the written copy: 14 groups of 4 characters"
+	const hint = "a recovery key is 14 groups of 4 characters"
 	if len(digits) != recoveryLength {
-		return nil, failure.New(failure.WrongSecret, "%w: the recovery key has %d characters, not %d",
+		return nil, failure.New(failure.WrongSecret, "%w: as a recovery key, it has %d characters, not %d",
 			ErrWrongSecret, len(digits), recoveryLength).WithHint(hint)
 	}
 	raw, err := recoveryEncoding.DecodeString(digits)
 	if err != nil || !bytes.Equal(raw[keySize:], recoveryChecksum(raw[:keySize])) {
-		return nil, failure.New(failure.WrongSecret, "%w: the recovery key is mistyped: its checksum does not match",
+		return nil, failure.New(failure.WrongSecret, "%w: as a recovery key, it is mistyped: the checksum does not match",
 			ErrWrongSecret).WithHint(hint)
 	}
 	return raw[:keySize], nil

@@ -71,7 +71,9 @@ func (k *Keyring) Unlock(ctx context.Context, secret *Secret) (*Unlocked, error)
 	if !errors.Is(err, ErrWrongSecret) {
 		return nil, err
 	}
-	if failure.HintOf(err) == "" {
+	if secret.slotType == typePassphrase && len(bytes.TrimSpace(secret.value())) != len(secret.value()) {
+		err = failure.WithHint(err, "the passphrase begins or ends with white space, which counts")
+	} else if failure.HintOf(err) == "" {
 		err = failure.WithHint(err, "its slots are %s", k.doc.describeSlots())
 	}
 	return nil, failure.WithCode(err, failure.WrongSecret)

@@ -57,12 +57,18 @@ func readLimited(path string) ([]byte, error) {
 }
 
 // text undoes what an editor adds: a byte-order mark with its encoding, CRLF,
-// and line ends after the last line.
+// the last line's end, and blank lines after it.
 func text(data []byte) []byte {
 	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data); err == nil {
 		data = decoded
 	}
-	return bytes.TrimRight(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), "\r\n")
+	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	// Spaces that end the last line stay, as they do when typed at the prompt.
+	end := len(bytes.TrimRight(data, " \t\r\n"))
+	if i := bytes.IndexAny(data[end:], "\r\n"); i >= 0 {
+		return data[:end+i]
+	}
+	return data
 }
 
 func parsePassphrase(data []byte) (*keys.Secret, error) {

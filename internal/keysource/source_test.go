@@ -60,7 +60,7 @@ func asSaved(t *testing.T, line string) []string {
 	t.Helper()
 	utf16, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(line + "\r\n")
 	testenv.Must(t, err)
-	return []string{line, line + "\n", line + "\r\n", line + "\n\n", "\ufeff" + line, "\ufeff" + line + "\r\n", utf16}
+	return []string{line, line + "\n", line + "\r\n", line + "\n \t\n\n", "\ufeff" + line, "\ufeff" + line + "\r\n", utf16}
 }
 
 func TestPassphraseFileAsSaved(t *testing.T) {
