@@ -143,7 +143,10 @@ func TestPowerCutAtEveryStep(t *testing.T) {
 							testenv.Must(t, syncDirectoryOf(u.path))
 						}
 						testenv.Must(t, disk.PowerCut())
-						return nil
+						if step == "done" {
+							return nil
+						}
+						return syscall.EIO // a real cut stops the process too
 					})
 					testenv.Must(t, disk.Remount())
 					if changed := survivor(t, u.path, keys); err == nil && !changed || changed && !renamedBy(step) {

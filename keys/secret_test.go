@@ -160,7 +160,7 @@ func TestNoKeyIsPrintedOrStored(t *testing.T) {
 	for _, key := range [][]byte{slotKey[:], master, u.credentials().authKey} {
 		for _, form := range []string{
 			string(key), hex.EncodeToString(key), base64.RawStdEncoding.EncodeToString(key),
-			strings.Trim(fmt.Sprint(key), "[]"), strings.TrimPrefix(fmt.Sprintf("%#v", key), "[]byte"),
+			strings.Trim(fmt.Sprintf("%d", key), "[]"), strings.TrimPrefix(fmt.Sprintf("%#v", key), "[]byte"),
 		} {
 			if strings.Contains(out.String(), form) {
 				t.Errorf("found a key as %q", form)

@@ -94,7 +94,14 @@ func (s shell) run(ctx context.Context, kind, command string, input []byte, env 
 	cmd.Env = append(os.Environ(), varDirectory+"="+dir, varPrompt+"="+withoutControls(s.prompt()))
 	cmd.Env = append(cmd.Env, env...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = bytes.NewReader(input), stdout, stderr, files
-	cmd.Cancel = func() error { killTree(cmd.Process.Pid); return nil }
+	cmd.Cancel = func() error {
+		// Fails if the command has ended, and its id may be another's.
+		err := cmd.Process.Signal(syscall.SIGSTOP)
+		if err == nil {
+			killTree(cmd.Process.Pid)
+		}
+		return err
+	}
 	cmd.WaitDelay = pipeGrace
 
 	switch err = cmd.Run(); {

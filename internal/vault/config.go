@@ -63,10 +63,10 @@ func (c Config) endpoint() (*url.URL, error) {
 		return nil, failure.New(failure.Usage, "no Vault address was given").WithHint("set VAULT_ADDR, or use --vault-addr")
 	}
 	u, err := url.Parse(address)
-	if err != nil || !(u.Scheme == "unix" && u.Path != "" || (u.Scheme == "http" || u.Scheme == "https") && u.Host != "") {
-		return nil, failure.New(failure.Usage, "the Vault address is not https://HOST[:PORT], http://HOST[:PORT] or unix:///PATH")
+	if err == nil && (u.Scheme == "unix" && u.Path != "" || (u.Scheme == "http" || u.Scheme == "https") && u.Host != "") {
+		return u, nil
 	}
-	return u, nil
+	return nil, failure.New(failure.Usage, "the Vault address is not https://HOST[:PORT], http://HOST[:PORT] or unix:///PATH")
 }
 
 // token returns "" if there is none: a proxy may add one.

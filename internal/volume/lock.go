@@ -41,8 +41,8 @@ func (s *Store) LockReadOnly() error {
 	return nil
 }
 
-// LockForImport is Lock for the one command that may use a store whose import
-// is unfinished.
+// LockForImport is Lock for import and key restore, which may use a store whose
+// import is unfinished.
 func (s *Store) LockForImport() error {
 	if err := s.acquire(); err != nil {
 		return err
