@@ -26,6 +26,7 @@ func commands() []*cli.Command {
 		// Auditing a cluster.
 
 		// Containers.
+		dockerPluginCommand(),
 
 		// Measuring.
 		speedCommand(),
