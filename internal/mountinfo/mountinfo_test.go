@@ -1,0 +1,51 @@
+package mountinfo
+
+import (
+	"os"
+	"path/filepath"
+	"reflect"
+	"testing"
+)
+
+func TestParse(t *testing.T) {
+	table, err := Parse(`20 1 8:1 / /srv rw shared:1 master:2 - tmpfs  rw
+31 20 0:52 /sub /srv/a\040-\040b\012c ro,nosuid - fuse.tdefs /st\134040ore` + "\u00a0" + `x rw,user_id=0
+32 31 0:53 / /srv/a\040-\040b\012c rw - ext4 /dev/top rw
+`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	want := Mount{
+		ID: 31, Minor: 52, Root: "/sub", Point: "/srv/a - b\nc", Options: []string{"ro", "nosuid"},
+		Type: Type, Source: "/st\\040ore\u00a0x", SuperOptions: []string{"rw", "user_id=0"},
+	}
+	if got := table.OfStore(want.Source); !reflect.DeepEqual(got, Table{want}) || !want.ReadOnly() {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+	if top, _ := table.At(want.Point); top.ID != 32 {
+		t.Errorf("the topmost mount is %d, want 32", top.ID)
+	}
+	if _, err := Parse("20 1 8:1 / /srv rw\n"); err == nil {
+		t.Error("a line without a type was accepted")
+	}
+}
+
+func TestContainingFollowsLinks(t *testing.T) {
+	link := filepath.Join(t.TempDir(), "link")
+	if err := os.Symlink("/proc/self", link); err != nil {
+		t.Fatal(err)
+	}
+	if m, err := Containing(link + "/status"); err != nil || m.Type != "proc" {
+		t.Errorf("got %+v, %v; want proc", m, err)
+	}
+}
+
+func TestWithin(t *testing.T) {
+	for paths, want := range map[[2]string]bool{
+		{"/a", "/a"}: true, {"/a/b", "/a"}: true, {"/a", "/"}: true, {"/ab", "/a"}: false, {"/a", "/a/b"}: false,
+	} {
+		if Within(paths[0], paths[1]) != want {
+			t.Errorf("Within%q is not %t", paths, want)
+		}
+	}
+}
