@@ -2,6 +2,7 @@ package cli
 
 import (
 	"net"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -92,8 +93,20 @@ func prepareMount(c *cli.Context, storeDir, point string) (daemon.Config, *keys.
 	if err != nil {
 		return config, nil, err
 	}
+	// A slip of the shell's completion must not append lines to a key.
+	for _, path := range []string{keyring.Path(), c.String("key-file"), c.String("passphrase-file")} {
+		if isSameFile(config.LogFile, path) {
+			return config, nil, usageError(c, "--log-file %s holds keys", config.LogFile)
+		}
+	}
 	config.Store, config.MountPoint, config.Keyring = store.Path(), point, keyring.Path()
 	return config, keyring.Set(), nil
+}
+
+func isSameFile(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
 }
 
 func daemonConfig(c *cli.Context) (config daemon.Config, err error) {

@@ -4,10 +4,7 @@
 package daemon
 
 import (
-	"fmt"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/tdefs/tdefs/blockcipher"
@@ -33,10 +30,6 @@ type Config struct {
 	Version string
 }
 
-// LogName is the name of a background daemon's log in the store. It lies
-// there so that it moves and goes with the volume, and needs no set-up.
-const LogName = "tdefs.log"
-
 // Status is what a daemon says about itself.
 type Status struct {
 	PID        int                   `json:"pid"`
@@ -56,26 +49,4 @@ type Status struct {
 	Warnings []string `json:"warnings,omitempty"`
 	// Closing is set from the end of the mount until the store is unlocked.
 	Closing bool `json:"closing"`
-}
-
-// backgroundLog returns where a background daemon logs unless it is told.
-func backgroundLog(store string, volume keys.ID, readOnly bool) (string, error) {
-	if !readOnly {
-		return filepath.Join(store, LogName), nil
-	}
-	// A read-only mount writes nothing to its store.
-	dir := os.Getenv("XDG_STATE_HOME")
-	switch {
-	case filepath.IsAbs(dir):
-	case os.Geteuid() == 0:
-		dir = "/var/log"
-	default:
-		home, err := os.UserHomeDir()
-		if err != nil {
-			return "", err
-		}
-		dir = filepath.Join(home, ".local", "state")
-	}
-	dir = filepath.Join(dir, "tdefs")
-	return filepath.Join(dir, fmt.Sprintf("%s.log", volume)), os.MkdirAll(dir, 0o700)
 }

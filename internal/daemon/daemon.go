@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -28,9 +27,6 @@ import (
 	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
-
-// logLimit is the size at which the log file is rotated.
-const logLimit = 4 << 20
 
 // daemon is one mount. Apart from health and result, its fields do not change
 // once it serves requests.
@@ -162,30 +158,6 @@ func (d *daemon) checkKeysAreCurrent() error {
 		return failure.New(failure.Busy, "the keyring %s changed while the store was being mounted", d.status.Keyring).
 			WithHint("try again")
 	}
-	return nil
-}
-
-func (d *daemon) openLog() (err error) {
-	var out io.Writer = os.Stderr
-	if d.config.LogFile != "" {
-		// Writing to the bare mount point would leave it unusable next time.
-		if mountinfo.Within(d.config.LogFile, d.status.MountPoint) || mountinfo.Within(d.config.LogFile, d.store.Data().Name()) {
-			return failure.New(failure.Usage, "the log %s cannot be inside the volume", d.config.LogFile)
-		}
-		if d.logFile, err = logfile.Open(d.config.LogFile, logLimit); d.logFile == nil {
-			return failure.WithHint(err, "choose another place with --log-file")
-		} else if err != nil {
-			d.status.Warnings = append(d.status.Warnings, err.Error())
-		}
-		out, d.status.LogFile = d.logFile, d.config.LogFile
-	}
-	options := &slog.HandlerOptions{Level: d.config.LogLevel}
-	if d.config.LogJSON {
-		d.log = slog.New(slog.NewJSONHandler(out, options))
-	} else {
-		d.log = slog.New(slog.NewTextHandler(out, options))
-	}
-	slog.SetDefault(d.log) // for the libraries
 	return nil
 }
 

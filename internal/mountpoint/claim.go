@@ -95,7 +95,7 @@ func Claim(point, store string, mount func() error) (Guard, error) {
 	defer dir.Close() //nolint:errcheck // only read
 	// The lock keeps two mounts that start together from stacking. Whoever can
 	// read the directory can take it, so it must not be able to stop a mount.
-	for range 500 {
+	for range 1000 {
 		if !errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
 			break
 		}
