@@ -259,11 +259,16 @@ func TestVerificationReadsTheDisk(t *testing.T) {
 }
 
 func TestBadCopyIsNeverPublished(t *testing.T) {
-	for place, offset := range map[string]int64{"first header": 70, "second header": 4096 + 70, "last cell": 8192 + 100_000 - 1} {
+	const size = segmentSize + 100_000
+	for place, offset := range map[string]int64{
+		"first header": 70, "second header": 4096 + 70, "hole": 8192 + 5<<20,
+		"end of a segment": 8192 + segmentSize - 1, "start of a segment": 8192 + segmentSize, "last cell": 8192 + size - 1,
+	} {
 		t.Run(place, func(t *testing.T) {
 			dir := scratch(t)
 			k := newTask(t, "move", dir, dir)
 			put(t, k.Plain, "table", noise(1, 100_000))
+			must(t, os.Truncate(filepath.Join(k.Plain, "table"), size))
 			want := plainState(t, k.Plain)
 			var damageErr error
 			err := k.run(Options{afterStep: nth("copies synced", 1, func() {
@@ -284,10 +289,12 @@ func flipByte(path string, offset int64) error {
 	if err != nil {
 		return err
 	}
-	content, err := os.ReadFile(path)
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
 	if err != nil {
 		return err
 	}
-	content[offset] ^= 0xff
-	return errors.Join(os.WriteFile(path, content, 0), os.Chtimes(path, info.ModTime(), info.ModTime()))
+	var b [1]byte
+	_, readErr := f.ReadAt(b[:], offset)
+	_, writeErr := f.WriteAt([]byte{^b[0]}, offset)
+	return errors.Join(readErr, writeErr, f.Close(), os.Chtimes(path, info.ModTime(), info.ModTime()))
 }

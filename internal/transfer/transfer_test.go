@@ -249,3 +249,22 @@ func TestWithoutRoot(t *testing.T) {
 		k.checkDone(t, want)
 	}
 }
+
+// syncfs never reaches a FUSE daemon, so here each file and directory is synced by itself.
+func TestToAndFromAnotherMount(t *testing.T) {
+	testenv.NeedFUSE(t)
+	dir := scratch(t)
+	other := testenv.NewVolumeAt(t, filepath.Join(dir, "other"))
+	other.Mount()
+	out, want := readyTask(t, "export", dir, dir)
+	out.Plain = other.Path("tree")
+	out.interrupt(t, "published", 6)
+	must(t, out.run(Options{}))
+	out.checkDone(t, want)
+
+	back := newTask(t, "move", dir, dir)
+	back.Plain = out.Plain
+	back.interrupt(t, "source deleted", 6)
+	must(t, back.run(Options{}))
+	back.checkDone(t, want)
+}
