@@ -197,15 +197,15 @@ func makeSample(t *testing.T, root string) {
 	t.Helper()
 	in := func(name string) string { return filepath.Join(root, name) }
 	for name, size := range map[string]int{
-		controlFile: 8192, "PG_VERSION": 3, "base/1/empty": 0, "base/1/odd": 5001, "base/1/large": 1<<20 + 17,
+		controlFile: 8192, "PG_VERSION": 3, "base/1/empty": 0, "base/1/odd": 5001, "base/1/large": compareSize + 17,
 		"base/2/linked": 20_000, "base/2/new\nline \xff": 16, "frozen/file": 100, "pair": 9,
 	} {
 		put(t, root, name, noise(uint64(size), size))
 	}
 	sparse, err := os.Create(in("base/2/sparse"))
 	must(t, err)
-	_, err = sparse.WriteAt(noise(1, 8192), 1<<20)
-	must(t, errors.Join(err, sparse.Truncate(3<<20+5), sparse.Close()))
+	_, err = sparse.WriteAt(noise(1, 8192), 64<<10)
+	must(t, errors.Join(err, sparse.Truncate(160<<10+5), sparse.Close()))
 	must(t, errors.Join(
 		os.Link(in("base/2/linked"), in("base/1/linked")), os.Link(in("base/2/linked"), in("linked")),
 		os.Link(in("pair"), in("global/pair")),
