@@ -2,7 +2,6 @@
 package fusefs
 
 import (
-	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -43,6 +42,10 @@ type Server struct {
 // Mount mounts the file system, as type fuse.tdefs, and returns once it answers.
 // Root's mount is open to all users, subject to the files' modes. Mount sets
 // the process's umask to 0, since the kernel has applied each caller's own.
+//
+// The process must not use its own mount: killed while it waits for its own
+// answer, it could never exit. Root's descriptor of /dev/fuse is inheritable,
+// and a child that held it would keep a dead mount hanging.
 func Mount(mountpoint string, o Options) (*Server, error) {
 	if o.Logger == nil {
 		o.Logger = slog.Default()
@@ -66,9 +69,8 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 		server.Serve()
 		s.err = t.Close()
 	}()
-	if err := server.WaitMount(); err != nil {
-		return nil, errors.Join(fmt.Errorf("the mount does not answer: %w", err), server.Unmount())
-	}
+	// NewServer has answered the kernel's first request, so the mount works.
+	// WaitMount would open a file on it.
 	return s, nil
 }
 
