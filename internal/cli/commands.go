@@ -24,6 +24,7 @@ func commands() []*cli.Command {
 		checkCommand(),
 
 		// Auditing a cluster.
+		auditCommand(),
 
 		// Containers.
 		dockerPluginCommand(),

@@ -1,0 +1,117 @@
+// Package audit finds where a PostgreSQL cluster's plaintext escapes its tdefs
+// volumes, and the settings that are unsafe on them. It changes nothing, and
+// works whether the cluster runs or not.
+package audit
+
+import (
+	"context"
+	"fmt"
+	"io/fs"
+	"os"
+	"slices"
+
+	"github.com/tdefs/tdefs/internal/mountinfo"
+)
+
+// Level says how bad a finding is.
+type Level string
+
+// The levels of a finding.
+const (
+	OK      Level = "ok"
+	Warning Level = "warning" // cannot be known from here
+	Leak    Level = "leak"    // plaintext or a key certainly reaches a disk
+	Unsafe  Level = "unsafe"  // a setting can lose data or hide damage
+)
+
+// Finding is the result of one check on one place or setting.
+type Finding struct {
+	Level   Level  `json:"level"`
+	Check   string `json:"check"`
+	Path    string `json:"path,omitempty"`
+	Message string `json:"message"`
+	Fix     string `json:"fix,omitempty"` // set unless Level is OK
+}
+
+// Report is the result of an audit.
+type Report struct {
+	DataDir    string    `json:"data_directory"`
+	Version    string    `json:"version"`
+	Running    bool      `json:"running"`
+	ConfigFile string    `json:"config_file,omitempty"`
+	Findings   []Finding `json:"findings"`
+}
+
+// Count returns the number of findings of a level.
+func (r Report) Count(level Level) int {
+	n := 0
+	for _, finding := range r.Findings {
+		if finding.Level == level {
+			n++
+		}
+	}
+	return n
+}
+
+// Options name the cluster to audit.
+type Options struct {
+	DataDir    string
+	ConfigFile string // postgresql.conf; found if empty
+	BinDir     string // where postgres and pg_controldata are; found if empty
+}
+
+// auditor collects the findings on one cluster.
+type auditor struct {
+	*cluster
+	// system is the root directory, for what /proc and /sys say of swap and disks.
+	system   fs.FS
+	mounts   mountinfo.Table
+	stores   []string // of the tdefs mounts that the cluster was seen to use
+	findings []Finding
+}
+
+// Run audits a cluster. What it finds is in the report; an error means that
+// the options name no cluster that can be audited.
+func Run(ctx context.Context, o Options) (Report, error) {
+	return run(ctx, o, os.DirFS("/"))
+}
+
+func run(ctx context.Context, o Options, system fs.FS) (Report, error) {
+	c, err := openCluster(o.DataDir)
+	if err != nil {
+		return Report{}, err
+	}
+	a := &auditor{cluster: c, system: system}
+	if a.mounts, err = mountinfo.Read(); err != nil {
+		return Report{}, err
+	}
+	a.checkTree()
+
+	if err := c.configure(ctx, o); err == nil {
+		a.checkLog(ctx)
+		a.checkArchive(ctx)
+		a.checkSettings(ctx)
+	} else if o.ConfigFile != "" || o.BinDir != "" {
+		return Report{}, err
+	} else {
+		a.add(Finding{Warning, "settings", "",
+			fmt.Sprintf("the log, the archive and the settings were not checked: %v", err),
+			"name the configuration with --config-file, and PostgreSQL's programs with --bindir"})
+	}
+	a.checkChecksums(ctx)
+	a.checkSwap()
+	a.checkCoreDumps()
+	for _, store := range a.stores {
+		a.checkKeys(ctx, store)
+	}
+	return Report{c.dir, c.version, c.pid != 0, c.configFile, a.findings}, ctx.Err()
+}
+
+func (a *auditor) add(f Finding) {
+	if f.Level == OK {
+		f.Fix = ""
+	}
+	if !slices.Contains(a.findings, f) {
+		a.findings = append(a.findings, f)
+	}
+}

@@ -1,0 +1,163 @@
+package audit
+
+import (
+	"bytes"
+	"context"
+	"encoding/base64"
+	"encoding/hex"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/control"
+	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/keys"
+)
+
+const keyFix = "move it to another machine, seal it with a TPM or use a key service; then replace it with tdefs key change, tdefs key rotate and tdefs rekey"
+
+// checkKeys looks for a volume's secret where a thief of its store would find it.
+func (a *auditor) checkKeys(ctx context.Context, dir string) {
+	store, err := volume.Open(dir)
+	if err != nil {
+		a.add(Finding{Warning, "key", dir, fmt.Sprintf("cannot look for keys beside the store: %v", err), "run as root"})
+		return
+	}
+	defer store.Close() //nolint:errcheck // never locked, so there is nothing to sync
+
+	before := len(a.findings)
+	flags := daemonFlags(ctx, store)
+	keyring, err := keys.Load(store.KeyringPath())
+	if err != nil && flags["keyring"] != "" {
+		keyring, _ = keys.Load(flags["keyring"]) // without it, findings are warnings
+	}
+	a.checkNeighbours(ctx, dir, keyring)
+	if len(a.findings) == before {
+		a.checkSecretFile(dir, flags["key-file"])
+		a.checkSecretFile(dir, flags["passphrase-file"])
+	}
+	if len(a.findings) == before {
+		a.add(Finding{Level: OK, Check: "key", Path: dir, Message: "no key was found beside the store " + dir})
+	}
+}
+
+const (
+	maxSecretFile = 1024
+	// Trying a passphrase takes a run of Argon2.
+	maxPassphrases = 4
+)
+
+var secretName = regexp.MustCompile(`(?i)pass|secret|recovery|key|\.pw$`)
+
+// checkNeighbours tries the small files in and next to a store on its keyring,
+// which may be nil.
+func (a *auditor) checkNeighbours(ctx context.Context, store string, keyring *keys.Keyring) {
+	passphrases := 0
+	for _, path := range append(smallFiles(store), smallFiles(filepath.Dir(store))...) {
+		text, err := readSmall(path)
+		if err != nil {
+			continue
+		}
+		secret, isKey := parseSecret(text)
+		if secret == nil || !isKey && !secretName.MatchString(filepath.Base(path)) {
+			continue
+		}
+		if !isKey {
+			passphrases++
+		}
+		if keyring == nil || !isKey && passphrases > maxPassphrases {
+			a.add(Finding{Warning, "key", path, fmt.Sprintf("%s, beside the store %s, looks like a secret", path, store), "if it is one, " + keyFix})
+		} else if _, err := keyring.Unlock(ctx, secret); err == nil {
+			a.add(Finding{Leak, "key", path, fmt.Sprintf("%s unlocks the store %s, and is kept beside it", path, store), keyFix})
+		}
+	}
+}
+
+func smallFiles(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir) // it returns what it could read
+	for _, entry := range entries {
+		if !entry.Type().IsRegular() || entry.Name() == volume.IDName || strings.HasPrefix(entry.Name(), volume.KeyringName) {
+			continue
+		}
+		if info, err := entry.Info(); err == nil && info.Size() <= maxSecretFile {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
+}
+
+// parseSecret returns the secret that a file's text would be, or nil, and
+// whether it has the form of a key rather than of a passphrase.
+func parseSecret(text string) (secret *keys.Secret, isKey bool) {
+	line := strings.TrimRight(strings.TrimPrefix(text, "\ufeff"), "\r\n")
+	if key, err := hex.DecodeString(strings.TrimSpace(line)); err == nil && len(key) == 32 {
+		return keys.FileKey([32]byte(key)), true
+	}
+	if secret, err := keys.ParseRecoveryKey(line); err == nil {
+		return secret, true
+	}
+	if len(text) == 32 && !isText(line) {
+		return keys.FileKey([32]byte([]byte(text))), true
+	}
+	secret, _ = keys.Passphrase([]byte(line)) // nil if blank
+	return secret, false
+}
+
+func isText(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r == '\ufffd' })
+}
+
+// checkSecretFile checks the file from which a store's daemon took its secret.
+func (a *auditor) checkSecretFile(store, path string) {
+	if strings.HasPrefix(path, "/run/credentials/") {
+		name := "etc/credstore.encrypted/" + filepath.Base(path)
+		if sealed, err := fs.ReadFile(a.system, name); err == nil && sealedByHostKey(sealed) {
+			a.add(Finding{Warning, "key", "/" + name,
+				fmt.Sprintf("/%s is sealed only with /var/lib/systemd/credential.secret, so a copy of this machine's disks unlocks %s", name, store),
+				"seal it again with systemd-creds encrypt --with-key=tpm2, or use a key service"})
+		}
+		return
+	}
+	var file, dir unix.Stat_t
+	if unix.Stat(path, &file) == nil && unix.Stat(store, &dir) == nil && file.Dev == dir.Dev {
+		a.add(Finding{Warning, "key", path,
+			fmt.Sprintf("%s unlocks %s and is on the same file system, so a copy of that disk holds both", path, store), keyFix})
+	}
+}
+
+// hostKeyID starts a systemd credential that no TPM protects.
+const hostKeyID = "\x5a\x1c\x6a\x86\xdf\x9d\x40\x96\xb1\xd5\xa6\x5e\x08\x62\xf1\x9a"
+
+func sealedByHostKey(sealed []byte) bool {
+	raw, _ := base64.StdEncoding.DecodeString(string(sealed)) // only the start matters
+	return bytes.HasPrefix(raw, []byte(hostKeyID))
+}
+
+// daemonFlags returns the absolute paths among the flags of the daemon that
+// serves a store, by the flags' names. It returns none if it cannot ask.
+func daemonFlags(ctx context.Context, store *volume.Store) map[string]string {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	status, err := control.Get[struct{ PID int }](ctx, control.NewClient(store.Dir()), "/status")
+	if err != nil {
+		return nil
+	}
+	args, _ := commandLine(status.PID) // none if it has just ended
+	flags := map[string]string{}
+	for i, arg := range args {
+		name, value, joined := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		if !joined && i+1 < len(args) {
+			value = args[i+1]
+		}
+		if strings.HasPrefix(arg, "-") && filepath.IsAbs(value) {
+			flags[name] = value
+		}
+	}
+	return flags
+}

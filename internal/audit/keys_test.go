@@ -1,0 +1,65 @@
+package audit
+
+import (
+	"encoding/hex"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tdefs/tdefs/internal/testenv"
+)
+
+func keyFindings(t *testing.T, store string) Report {
+	var a auditor
+	a.checkKeys(t.Context(), store)
+	return Report{Findings: a.findings}
+}
+
+func TestKeysBesideTheStore(t *testing.T) {
+	v := testenv.NewVolume(t)
+	key, err := os.ReadFile(v.KeyFile)
+	testenv.Must(t, err)
+	raw, err := hex.DecodeString(strings.TrimSpace(string(key)))
+	testenv.Must(t, err)
+	write := func(path, text string) string {
+		testenv.Must(t, os.WriteFile(path, []byte(text), 0o600))
+		return path
+	}
+	beside := filepath.Dir(v.Store)
+
+	stranger := write(filepath.Join(beside, "other.key"), strings.Repeat("ab", 32))
+	write(filepath.Join(beside, "notes"), "nothing secret\n")
+	expect(t, keyFindings(t, v.Store))
+
+	passphrase := write(filepath.Join(beside, "Passphrase.txt"), "correct horse battery staple\n")
+	testenv.Tdefs(t, "key", "add", "--key-file", v.KeyFile, "--new-passphrase-file", passphrase, "--name", "dba", v.Store)
+	inside := write(filepath.Join(v.Store, "x"), string(raw))
+	windows := write(filepath.Join(beside, "y"), "\ufeff"+strings.ToUpper(hex.EncodeToString(raw))+"\r\n")
+	expect(t, keyFindings(t, v.Store), "leak key "+passphrase, "leak key "+inside, "leak key "+windows)
+
+	// With the keyring elsewhere, they cannot be tried.
+	testenv.Must(t, os.Remove(filepath.Join(v.Store, "keyring.json")))
+	expect(t, keyFindings(t, v.Store), "warning key "+passphrase, "warning key "+inside, "warning key "+windows, "warning key "+stranger)
+}
+
+func TestKeyFileOnTheStoresDisk(t *testing.T) {
+	v := testenv.MountedVolume(t)
+	// The control socket may open a moment after the mount answers.
+	testenv.Eventually(t, "a warning", func() bool { return keyFindings(t, v.Store).Count(Warning) > 0 })
+	expect(t, keyFindings(t, v.Store), "warning key "+v.KeyFile)
+}
+
+func TestCredentialWithoutTPM(t *testing.T) {
+	testenv.NeedRoot(t)
+	t.Setenv("SYSTEMD_CREDENTIAL_SECRET", filepath.Join(t.TempDir(), "host.secret"))
+	machineID := filepath.Join(t.TempDir(), "machine-id")
+	testenv.Must(t, os.WriteFile(machineID, []byte(strings.Repeat("1", 32)+"\n"), 0o644))
+	// systemd-creds needs a machine id, which an image that never booted lacks.
+	sealed := testenv.Run(t, "unshare", "--mount", "sh", "-ec", `mount --bind "$0" /etc/machine-id; exec "$@"`, machineID,
+		testenv.NeedProgram(t, "systemd-creds"), "encrypt", "--with-key=host", "--name=tdefs-db", testenv.NewKeyFile(t), "-")
+
+	a := auditor{system: systemWith(nil, "etc/credstore.encrypted/tdefs-db", sealed)}
+	a.checkSecretFile("/var/lib/tdefs/db", "/run/credentials/tdefs@db.service/tdefs-db")
+	expect(t, Report{Findings: a.findings}, "warning key /etc/credstore.encrypted/tdefs-db")
+}

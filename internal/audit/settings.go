@@ -1,0 +1,80 @@
+package audit
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"regexp"
+	"strconv"
+)
+
+// rules lists the values of settings that break the promise that synced data survives.
+var rules = []struct {
+	name         string
+	since        int // the first version that has the setting
+	unsafe, safe string
+	because      string
+}{
+	{"fsync", 10, "off", "on", "a power cut loses commits and can corrupt the cluster"},
+	{"full_page_writes", 10, "off", "on", "a crash can tear a page, and recovery could not mend it"},
+	{"recovery_init_sync_method", 14, "syncfs", "fsync", "syncfs never reaches a FUSE file system, so recovery would build on unsynced data"},
+	{"data_sync_retry", 12, "on", "off", "a failed sync is reported once, so a retry would hide the loss"},
+	{"ignore_checksum_failure", 10, "on", "off", "damaged or altered pages are used"},
+}
+
+func (a *auditor) checkSettings(ctx context.Context) {
+	for _, rule := range rules {
+		if !a.atLeast(rule.since) {
+			continue
+		}
+		value, ok := a.lookUp(ctx, rule.name, rule.name)
+		if !ok {
+			continue
+		}
+		f := Finding{Level: OK, Check: rule.name, Message: rule.name + " is " + value}
+		if value == rule.unsafe {
+			f.Level = Unsafe
+			f.Message += ": " + rule.because
+			f.Fix = fmt.Sprintf("set %s = %s and reload the server", rule.name, rule.safe)
+		}
+		a.add(f)
+	}
+}
+
+func (c *cluster) atLeast(version int) bool {
+	n, err := strconv.Atoi(c.version)
+	return err == nil && n >= version
+}
+
+// lookUp returns a setting's value, or adds a warning to the given check.
+func (a *auditor) lookUp(ctx context.Context, check, name string) (string, bool) {
+	value, err := a.setting(ctx, name)
+	if err != nil {
+		a.add(Finding{Warning, check, "", fmt.Sprintf("cannot read %s: %v", name, err), "mend the configuration, and audit again"})
+	}
+	return value, err == nil
+}
+
+var checksumVersion = regexp.MustCompile(`(?m)^Data page checksum version: *(\d+)$`)
+
+// checkChecksums asks pg_controldata, because postgres -C data_checksums
+// refuses to run beside a server.
+func (a *auditor) checkChecksums(ctx context.Context) {
+	const check = "data_checksums"
+	if a.binDir == "" {
+		return // reported with the settings
+	}
+	out, err := a.output(ctx, filepath.Join(a.binDir, "pg_controldata"), "-D", a.dir)
+	match := checksumVersion.FindStringSubmatch(out)
+	switch {
+	case err != nil:
+		a.add(Finding{Warning, check, "", err.Error(), "run SHOW data_checksums, and see that it is on"})
+	case match == nil:
+		a.add(Finding{Warning, check, "", "pg_controldata printed no checksum version", "run SHOW data_checksums, and see that it is on"})
+	case match[1] == "0":
+		a.add(Finding{Unsafe, check, "", "data checksums are off: nothing detects damaged or altered ciphertext",
+			fmt.Sprintf("stop the cluster and, as its owner, run %s --enable on the data directory", filepath.Join(a.binDir, "pg_checksums"))})
+	default:
+		a.add(Finding{Level: OK, Check: check, Message: "data checksums are on"})
+	}
+}
