@@ -18,7 +18,7 @@ if [ "${1:-}" != demo ]; then
 		fio stress-ng sqlite3 redis-server mariadb-server-core mariadb-client-core
 		docker.io podman
 		softhsm2 opensc swtpm swtpm-tools tpm2-tools libtss2-tcti-swtpm0
-		systemd rpm man-db zsh fish
+		systemd rpm man-db zsh fish curl git
 	)
 fi
 

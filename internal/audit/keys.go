@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/base64"
 	"encoding/hex"
@@ -11,11 +12,10 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
-	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/control"
+	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -32,15 +32,14 @@ func (a *auditor) checkKeys(ctx context.Context, dir string) {
 	defer store.Close() //nolint:errcheck // never locked, so there is nothing to sync
 
 	before := len(a.findings)
-	flags := daemonFlags(ctx, store)
-	keyring, err := keys.Load(store.KeyringPath())
-	if err != nil && flags["keyring"] != "" {
-		keyring, _ = keys.Load(flags["keyring"]) // without it, findings are warnings
-	}
+	// Without the daemon less is known, and without the keyring nothing is certain.
+	status, _ := daemon.Query(ctx, store)
+	keyring, _ := keys.Load(cmp.Or(status.Keyring, store.KeyringPath()))
 	a.checkNeighbours(ctx, dir, keyring)
 	if len(a.findings) == before {
-		a.checkSecretFile(dir, flags["key-file"])
-		a.checkSecretFile(dir, flags["passphrase-file"])
+		for _, path := range a.secretFiles(dir, status.PID) {
+			a.checkSecretFile(dir, path)
+		}
 	}
 	if len(a.findings) == before {
 		a.add(Finding{Level: OK, Check: "key", Path: dir, Message: "no key was found beside the store " + dir})
@@ -139,25 +138,26 @@ func sealedByHostKey(sealed []byte) bool {
 	return bytes.HasPrefix(raw, []byte(hostKeyID))
 }
 
-// daemonFlags returns the absolute paths among the flags of the daemon that
-// serves a store, by the flags' names. It returns none if it cannot ask.
-func daemonFlags(ctx context.Context, store *volume.Store) map[string]string {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
-	defer cancel()
-	status, err := control.Get[struct{ PID int }](ctx, control.NewClient(store.Dir()), "/status")
-	if err != nil {
-		return nil
+var secretOption = regexp.MustCompile(`[ \t,-](?:key|passphrase)[-_]file[= ](/[^ \t\n,]+)`)
+
+// secretFiles returns the files that are known to hold a store's secret: those
+// that /etc/fstab names for it, and that of a daemon in the foreground.
+func (a *auditor) secretFiles(store string, pid int) (paths []string) {
+	fstab, _ := fs.ReadFile(a.system, "etc/fstab") // a container has none
+	for line := range strings.Lines(string(fstab)) {
+		if match := secretOption.FindStringSubmatch(line); match != nil && filepath.Clean(strings.Fields(line)[0]) == store {
+			paths = append(paths, match[1])
+		}
 	}
-	args, _ := commandLine(status.PID) // none if it has just ended
-	flags := map[string]string{}
+	args, _ := commandLine(pid) // none without a daemon
 	for i, arg := range args {
-		name, value, joined := strings.Cut(strings.TrimLeft(arg, "-"), "=")
+		name, path, joined := strings.Cut(strings.TrimLeft(arg, "-"), "=")
 		if !joined && i+1 < len(args) {
-			value = args[i+1]
+			path = args[i+1]
 		}
-		if strings.HasPrefix(arg, "-") && filepath.IsAbs(value) {
-			flags[name] = value
+		if (name == "key-file" || name == "passphrase-file") && filepath.IsAbs(path) {
+			paths = append(paths, path)
 		}
 	}
-	return flags
+	return paths
 }

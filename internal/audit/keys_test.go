@@ -10,8 +10,8 @@ import (
 	"github.com/tdefs/tdefs/internal/testenv"
 )
 
-func keyFindings(t *testing.T, store string) Report {
-	var a auditor
+func keyFindings(t *testing.T, store string, fstab ...string) Report {
+	a := auditor{system: systemWith(nil, "etc/fstab", strings.Join(fstab, "\n"))}
 	a.checkKeys(t.Context(), store)
 	return Report{Findings: a.findings}
 }
@@ -48,6 +48,11 @@ func TestKeyFileOnTheStoresDisk(t *testing.T) {
 	// The control socket may open a moment after the mount answers.
 	testenv.Eventually(t, "a warning", func() bool { return keyFindings(t, v.Store).Count(Warning) > 0 })
 	expect(t, keyFindings(t, v.Store), "warning key "+v.KeyFile)
+
+	v.Unmount()
+	entry := v.Store + " /srv/pg fuse.tdefs nofail,key-file=" + v.KeyFile + ",ro 0 0"
+	expect(t, keyFindings(t, v.Store, "", "#"+entry, "/other"+entry))
+	expect(t, keyFindings(t, v.Store, entry), "warning key "+v.KeyFile)
 }
 
 func TestCredentialWithoutTPM(t *testing.T) {
