@@ -59,6 +59,10 @@ func Open(dir string) (*Store, error) {
 	}
 	if s.data, err = OpenAt(s.dir, DataName, unix.O_RDONLY|unix.O_DIRECTORY, 0); err != nil {
 		_ = s.dir.Close()
+		if _, notLink := os.Readlink(filepath.Join(s.path, DataName)); notLink == nil {
+			return nil, failure.New(failure.Failed, "cannot open store %s: %s is a symbolic link, and tdefs follows none in a store", dir, DataName).
+				WithHint("put the directory itself there, or bind-mount it")
+		}
 		return nil, fmt.Errorf("cannot open store %s: %w", dir, err)
 	}
 	return s, nil
