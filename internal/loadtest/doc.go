@@ -1,0 +1,3 @@
+// Package loadtest holds only tests. They put a real mount under load from many
+// processes and users, and feed it a damaged store.
+package loadtest
