@@ -43,6 +43,8 @@ func TestArchiveScript(t *testing.T) {
 		t.Error("the archived file did not survive a power cut")
 	}
 
+	// PostgreSQL tries again after a crash, which may have left a partial file.
+	must(t, os.WriteFile(v.Path("."+filepath.Base(segment)+".1"), []byte("part"), 0o600))
 	testenv.Run(t, script, segment, v.Dir)
 	must(t, os.WriteFile(segment, []byte("another cluster's"), 0o600))
 	expectRefusal(t, testenv.Try(t, script, segment, v.Dir), 1, "exists with other contents")
