@@ -1,0 +1,89 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"encoding/xml"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/tdefs/tdefs/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// smoke runs the benchmark at its smallest, and checks that it leaves three
+// well-formed reports and nothing else.
+func smoke(t *testing.T, args ...string) (report, error) {
+	t.Helper()
+	testenv.NeedRoot(t)
+	testenv.NeedFUSE(t)
+	testenv.NeedProgram(t, "fio")
+	dir, out := testenv.TempDir(t), t.TempDir()
+	o := mustParse(t, append([]string{"-profile", "smoke", "-dir", dir, "-out", out, "-tdefs", testenv.Binary(t)}, args...)...)
+	var log bytes.Buffer
+	runErr := benchmark(t.Context(), o, &log)
+	t.Log(&log)
+
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("left behind: %v, %v", left, err)
+	}
+	read := func(name string) []byte {
+		text, err := os.ReadFile(filepath.Join(out, name))
+		testenv.Must(t, err)
+		return text
+	}
+	var rep report
+	testenv.Must(t, json.Unmarshal(read("results.json"), &rep))
+	if len(rep.Rows) != len(o.rows) {
+		t.Fatalf("%d of %d rows were reported: %v", len(rep.Rows), len(o.rows), runErr)
+	}
+	var chart struct {
+		Rectangles []struct{} `xml:"rect"`
+	}
+	testenv.Must(t, xml.Unmarshal(read("results.svg"), &chart))
+	if len(chart.Rectangles) < 2 {
+		t.Error("the chart has no bar")
+	}
+	for _, r := range rep.Rows {
+		if !bytes.Contains(read("results.md"), []byte("| "+r.Title)) {
+			t.Errorf("the tables lack %s", r.Name)
+		}
+	}
+	return rep, runErr
+}
+
+// One row of each kind. "go run ./bench -profile smoke" runs them all.
+func TestRows(t *testing.T) {
+	testenv.NeedPostgres(t, 15)
+	testenv.NeedProgram(t, "openssl")
+	rep, err := smoke(t, "-contenders", "plain,tdefs",
+		"-rows", "pg-rw-spills-8,pg-sort,fio-seqwrite-1,fio-coldread-4,cipher,import,rekey,rekey-write,page-cache")
+	testenv.Must(t, err)
+	for _, r := range rep.Rows {
+		for _, m := range r.Metrics {
+			if len(m.Scores) == 0 {
+				t.Fatalf("%s has no scores", r.Name)
+			}
+			if s := m.Scores[len(m.Scores)-1]; s.Contender != tdefs || (s.Share == nil) != (m.Sense == peak) {
+				t.Errorf("%s: %+v", r.Name, s)
+			}
+		}
+	}
+}
+
+func TestFailedContenderDoesNotStopTheRest(t *testing.T) {
+	testenv.NeedProgram(t, "gocryptfs")
+	rep, err := smoke(t, "-contenders", "plain,gocryptfs", "-extra", "broken=/bin/false", "-rows", "fio-syncwrite-*", "-rounds", "2")
+	if err == nil || !strings.Contains(err.Error(), "2 rows with errors") {
+		t.Errorf("got %v", err)
+	}
+	for _, r := range rep.Rows {
+		scores := r.Metrics[0].Scores
+		if len(r.Errors) != 1 || !strings.HasPrefix(r.Errors[0], "broken: ") || len(scores) != 2 || scores[1].Share.Interval == nil {
+			t.Errorf("%+v", r)
+		}
+	}
+}
