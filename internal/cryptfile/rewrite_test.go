@@ -21,7 +21,7 @@ func TestFailedRenameLeavesTheOldFileInUse(t *testing.T) {
 	f, d := syncedFile(t, randomBytes[:100])
 	rewrite := copied(t, f)
 	_, err := f.Rewrite(newDisk(newRandom(3)))
-	wantErr(t, "a second rewrite", err, unix.EBUSY)
+	wantErr(t, "a second rewrite", err, ErrRewriting)
 	wantErr(t, "the swap", rewrite.Swap(func() error { return unix.ENOSPC }, succeed), unix.ENOSPC)
 	must(t, rewrite.Close())
 
