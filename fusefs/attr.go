@@ -44,7 +44,7 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 			}
 		}
 		if size, ok := in.GetSize(); ok {
-			if err := fs.truncate(n, int64(size)); err != nil {
+			if err := fs.tree.Truncate(n, int64(size)); err != nil {
 				return err
 			}
 		}
@@ -53,15 +53,6 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 		}
 		return fs.getAttr(n, out)
 	})
-}
-
-func (fs *fileSystem) truncate(n *tree.Node, size int64) error {
-	file, err := fs.tree.Open(n, true)
-	if err != nil {
-		return err
-	}
-	defer fs.tree.Release(n)
-	return file.Truncate(size)
 }
 
 // setAttr changes the owner before the mode, since that clears set-id bits.

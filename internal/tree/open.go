@@ -44,7 +44,7 @@ func (t *Tree) load(n *Node, write bool) error {
 		n.writable = err == nil
 		return err
 	}
-	backing := cryptfile.OS(os.NewFile(uintptr(fd), ""))
+	backing := t.backing(os.NewFile(uintptr(fd), ""))
 	file, err := cryptfile.Open(backing, &t.keys)
 	if err != nil {
 		return errors.Join(err, backing.Close())
@@ -87,6 +87,24 @@ func reopen(located int, st *unix.Stat_t, write bool) (int, error) {
 	return fd, err
 }
 
+// Truncate sets the size of the node's file. A shrink whose sync failed counts
+// as done, or the kernel would keep the old size and pages. As on a plain file,
+// the application hears of the failure from its own sync (rule 7).
+func (t *Tree) Truncate(n *Node, size int64) error {
+	file, err := t.Open(n, true)
+	if err != nil {
+		return err
+	}
+	defer t.Release(n)
+	before := file.Size()
+	err = file.Truncate(size)
+	if err != nil && size < before && file.Size() == size {
+		t.log.Error("sync after a truncation failed", "path", t.Path(n), "error", err)
+		return nil
+	}
+	return err
+}
+
 // Release undoes an Open.
 func (t *Tree) Release(n *Node) {
 	n.mu.Lock()
@@ -105,7 +123,7 @@ func (t *Tree) closeIfIdle(n *Node) {
 		return
 	}
 	// With no user, the file's own locks are free, whatever their order.
-	unsettled := file.Unsettled()
+	unsettled := file.Unsettled() && !unlinked(n.fd)
 	t.mu.Lock()
 	keep := unsettled && !n.deleted
 	if !keep {
@@ -120,4 +138,11 @@ func (t *Tree) closeIfIdle(n *Node) {
 	if err := file.Close(); err != nil {
 		t.log.Error("cannot close a file", "path", t.Path(n), "error", err)
 	}
+}
+
+// unlinked reports whether fd's file has no name. One made with O_TMPFILE is
+// never marked deleted, and keeping it would keep its space.
+func unlinked(fd int) bool {
+	var st unix.Stat_t
+	return unix.Fstat(fd, &st) == nil && st.Nlink == 0
 }

@@ -35,9 +35,19 @@ func (t *Tree) Rewrite(n *Node, staging *os.File, step func(int64) error) error 
 	}()
 	err := t.rewrite(n, staging, step,
 		func(s *staged) error { return t.replace(n, s, &dirFD) },
-		func() error { return unix.Fsync(dirFD) })
+		func() error { return t.settle(n, dirFD) })
 	if err == nil && t.OnChange != nil {
 		t.OnChange(n)
+	}
+	return err
+}
+
+// settle makes a swap durable.
+func (t *Tree) settle(n *Node, dirFD int) error {
+	err := t.syncDir(dirFD)
+	if err != nil {
+		t.unsyncedSwap.Store(true)
+		t.log.Error("cannot sync the directory of a re-keyed file", "path", t.Path(n), "error", err)
 	}
 	return err
 }
@@ -64,7 +74,7 @@ func (t *Tree) rewrite(n *Node, staging *os.File, step func(int64) error, rename
 			_ = unix.Unlinkat(s.dirFD, s.name, 0) // or the next lock of the store removes it
 		}
 	}()
-	backing := cryptfile.OS(os.NewFile(uintptr(s.fd), s.name))
+	backing := t.backing(os.NewFile(uintptr(s.fd), s.name))
 	rewrite, err := file.Rewrite(backing)
 	if err != nil {
 		return errors.Join(err, backing.Close())

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/keys"
 	"golang.org/x/sys/unix"
 )
@@ -32,6 +33,13 @@ type Tree struct {
 	keys   liveKeys
 	log    *slog.Logger
 	job    jobSlot
+
+	// unsyncedSwap is set once a crash could bring back a file that a re-key replaced.
+	unsyncedSwap atomic.Bool
+
+	// backing and syncDir reach the disk; tests make them fail.
+	backing func(*os.File) cryptfile.Backing
+	syncDir func(fd int) error
 
 	// OnChange, if set before use, is told of attributes that changed other than
 	// at the caller's request.
@@ -63,6 +71,7 @@ func inodeOf(st *unix.Stat_t) inode { return inode{st.Dev, st.Ino} }
 // The caller must hold the store's lock.
 func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 	t := &Tree{data: data, dataFD: int(data.Fd()), log: log, lastID: RootID, numbers: map[inode]uint64{}}
+	t.backing, t.syncDir = cryptfile.OS, unix.Fsync
 	t.keys.set.Store(set)
 	fd, err := t.beneath(nil, unix.O_PATH)
 	if errors.Is(err, unix.ENOSYS) {
