@@ -92,7 +92,7 @@ func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 }
 
 func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
-	return fs.onFile("fallocate", in.Fh, func(handle *openFile) error {
+	status := fs.onFile("fallocate", in.Fh, func(handle *openFile) error {
 		// This request carries no order to clear set-id bits.
 		if in.Uid != 0 {
 			if err := fs.clearSetID(handle.node); err != nil {
@@ -110,6 +110,10 @@ func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.St
 		}
 		return unix.EOPNOTSUPP
 	})
+	if !status.Ok() && in.Mode&^unix.FALLOC_FL_KEEP_SIZE != 0 {
+		fs.stale.add(in.NodeId) // part of the range may be zeros by now
+	}
+	return status
 }
 
 func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {

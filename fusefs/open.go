@@ -83,9 +83,10 @@ func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	}
 }
 
-// staleCaches lists the nodes whose cached pages may hold bytes of a refused
-// write. The next open drops them. Asking the kernel to drop them at once would
-// wait for pages that other requests hold, and hang a daemon that is killed then.
+// staleCaches lists the nodes whose cached pages may differ from the file after
+// a refused write or punch. The next open drops them. Asking the kernel to drop
+// them at once would wait for pages that other requests hold, and hang a daemon
+// that is killed then.
 type staleCaches struct {
 	mu  sync.Mutex
 	ids map[uint64]struct{}
