@@ -38,6 +38,12 @@ func (s *Store) Staging() (*os.File, error) {
 // the file whose id is old. The store must be locked and not mounted. If it is
 // cut short, the next lock of the store finishes it, so the names stay linked.
 func (s *Store) ReplaceLinks(staging *os.File, name string, old keys.ID, paths []string) error {
+	// A plan that cannot be carried out would keep the store from being mounted.
+	for _, name := range paths {
+		if err := s.checkReplaceable(staging, name); err != nil {
+			return fmt.Errorf("replace %q: %w", name, err)
+		}
+	}
 	dir := int(staging.Fd())
 	if err := unix.Renameat(dir, name, dir, linkedCopy); err != nil {
 		return err
@@ -120,12 +126,44 @@ func (s *Store) followPlan(staging *os.File) error {
 	return staging.Sync()
 }
 
-// relink puts the copy under one path, if that still holds the old file.
-func (s *Store) relink(staging *os.File, name string, old keys.ID) error {
-	fd, err := unix.Openat2(int(s.Data().Fd()), path.Dir(name), &unix.OpenHow{
+// openParent opens the directory that holds a path of the data directory.
+func (s *Store) openParent(name string) (int, error) {
+	return unix.Openat2(int(s.Data().Fd()), path.Dir(name), &unix.OpenHow{
 		Flags:   unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC,
 		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
 	})
+}
+
+// checkReplaceable says why relink would be refused, if it would.
+func (s *Store) checkReplaceable(staging *os.File, name string) error {
+	fd, err := s.openParent(name)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd) //nolint:errcheck // only looked at
+	if err := unix.Faccessat(fd, ".", unix.W_OK, 0); err != nil {
+		return err
+	}
+	var from, parent, file unix.Statx_t
+	err = errors.Join(
+		unix.Faccessat(fd, path.Base(name), unix.R_OK, 0),
+		unix.Statx(int(staging.Fd()), ".", 0, unix.STATX_MNT_ID, &from),
+		unix.Statx(fd, ".", 0, 0, &parent),
+		unix.Statx(fd, path.Base(name), unix.AT_SYMLINK_NOFOLLOW, unix.STATX_MNT_ID, &file))
+	switch {
+	case err != nil:
+		return err
+	case (parent.Attributes|file.Attributes)&(unix.STATX_ATTR_IMMUTABLE|unix.STATX_ATTR_APPEND) != 0:
+		return unix.EPERM
+	case file.Mnt_id != from.Mnt_id || parent.Dev_major != from.Dev_major || parent.Dev_minor != from.Dev_minor:
+		return unix.EXDEV
+	}
+	return nil
+}
+
+// relink puts the copy under one path, if that still holds the old file.
+func (s *Store) relink(staging *os.File, name string, old keys.ID) error {
+	fd, err := s.openParent(name)
 	if errors.Is(err, unix.ENOENT) {
 		return nil
 	} else if err != nil {
