@@ -15,7 +15,7 @@ func fillAttr(a *fuse.Attr, st *unix.Stat_t) {
 		Mtime: uint64(st.Mtim.Sec), Mtimensec: uint32(st.Mtim.Nsec),
 		Ctime: uint64(st.Ctim.Sec), Ctimensec: uint32(st.Ctim.Nsec),
 		Mode:    st.Mode,
-		Nlink:   uint32(st.Nlink), //nolint:unconvert // its width depends on the architecture
+		Nlink:   uint32(st.Nlink), //nolint:unconvert,nolintlint // its width depends on the architecture
 		Owner:   fuse.Owner{Uid: st.Uid, Gid: st.Gid},
 		Rdev:    uint32(st.Rdev),
 		Blksize: uint32(st.Blksize),
