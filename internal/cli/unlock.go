@@ -58,7 +58,27 @@ func unlock(c *cli.Context, store *volume.Store) (*keys.Unlocked, error) {
 	if err != nil {
 		return nil, err
 	}
+	if slices.Contains([]string{"mount", "run", "import"}, c.Command.Name) && !c.Bool("read-only") {
+		if err := checkUpToDate(store, keyring); err != nil {
+			return nil, err
+		}
+	}
 	return source.Unlock(c.Context, keyring)
+}
+
+// checkUpToDate refuses to make files with a copy of the store's keyring whose
+// current generation is another. The store's own may lack that one, or have
+// retired it because a revoked secret knows it.
+func checkUpToDate(store *volume.Store, keyring *keys.Keyring) error {
+	if keyring.Path() == store.KeyringPath() {
+		return nil
+	}
+	// If it is missing or damaged, a copy is the only way in.
+	if own, err := keys.Load(store.KeyringPath()); err == nil && own.Volume() == keyring.Volume() && own.Current() != keyring.Current() {
+		return failure.New(failure.Usage, "store %s has a keyring of its own, whose current generation is not that of %s", store.Path(), keyring.Path()).
+			WithHint("leave out --keyring, mount with --read-only, or put the copy in place with 'tdefs key restore'")
+	}
+	return nil
 }
 
 // newKeyring returns the keyring of a new volume, not yet saved, for a store's

@@ -22,12 +22,6 @@ const (
 	stalledClient = 10 * time.Second
 )
 
-// keysRequest carries keys in the clear, so it goes only over the control socket.
-type keysRequest struct {
-	Set    []byte    `json:"set"`
-	Pruned []keys.ID `json:"pruned"`
-}
-
 // An event is one line of the answer to a re-key. The last has the result.
 type event struct {
 	Progress Progress        `json:"progress"`
@@ -37,13 +31,15 @@ type event struct {
 
 // Register serves the engine on a daemon's control socket.
 func (e *Engine) Register(mux *http.ServeMux) {
+	mux.HandleFunc("GET /keys", func(w http.ResponseWriter, _ *http.Request) {
+		control.WriteJSON(w, e.Tree.Keys().Current())
+	})
 	mux.HandleFunc("PUT /keys", func(w http.ResponseWriter, r *http.Request) {
 		var request keysRequest
-		set := new(keys.Set)
+		var set *keys.Set
 		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxKeysRequest)).Decode(&request)
-		defer clear(request.Set)
 		if err == nil {
-			err = set.UnmarshalBinary(request.Set)
+			set, err = request.open(e.Tree.Keys())
 		}
 		if err == nil {
 			err = e.Adopt(r.Context(), set, request.Pruned)
@@ -92,16 +88,18 @@ func (e *Engine) serveRekey(w http.ResponseWriter, r *http.Request) {
 type remote struct{ client *control.Client }
 
 func (r remote) Adopt(ctx context.Context, set *keys.Set, pruned []keys.ID) error {
-	encoded, err := set.MarshalBinary()
+	shared, err := control.Get[keys.ID](ctx, r.client, "/keys")
 	if err != nil {
 		return err
 	}
-	defer clear(encoded)
-	request, err := json.Marshal(keysRequest{Set: encoded, Pruned: pruned})
+	sealed, err := sealKeys(set, shared)
 	if err != nil {
 		return err
 	}
-	defer clear(request)
+	request, err := json.Marshal(keysRequest{Under: shared, Set: sealed, Pruned: pruned})
+	if err != nil {
+		return err
+	}
 	body, err := r.client.Do(ctx, http.MethodPut, "/keys", bytes.NewReader(request))
 	if err != nil {
 		return err

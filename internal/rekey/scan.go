@@ -115,6 +115,11 @@ type Usage struct {
 func (e *Engine) Usage(ctx context.Context) (Usage, error) {
 	usage := Usage{Files: map[keys.ID]int64{}}
 	err := e.runJob(ctx, func(ctx context.Context) error {
+		// A read-only mount has neither finished an interrupted swap, whose copy
+		// lies outside data/, nor synced what the last writer deleted.
+		if err := e.writable(); err != nil {
+			return err
+		}
 		err := e.Tree.WithoutMoves(func() (err error) {
 			usage.Unreadable, err = e.scan(ctx, nil, func(f *file) error {
 				usage.Files[f.header.Generation]++
@@ -130,7 +135,7 @@ func (e *Engine) Usage(ctx context.Context) (Usage, error) {
 			}
 			return err
 		})
-		if err != nil || e.ReadOnly {
+		if err != nil {
 			return err
 		}
 		// A crash must not bring back a file that was deleted or replaced.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"path/filepath"
 
 	"github.com/tdefs/tdefs/internal/control"
 	"github.com/tdefs/tdefs/internal/failure"
@@ -57,16 +58,34 @@ func Open(ctx context.Context, store *volume.Store, keyring *keys.Unlocked) (*Vo
 // checkOwnKeyring refuses a copy of the keyring in the store. The store's own
 // would lack the new generation, and so the files under it.
 func checkOwnKeyring(store *volume.Store, path string) error {
-	own, err := os.Stat(store.KeyringPath())
+	own, err := filepath.EvalSymlinks(store.KeyringPath())
 	if err != nil {
 		return nil // it is kept elsewhere
 	}
-	if given, err := os.Stat(path); err != nil || os.SameFile(own, given) {
+	if same, err := sameName(own, path); err != nil || same {
 		return err
 	}
 	return failure.New(failure.Usage, "store %s has a keyring of its own, which would fall behind %s", store.Path(), path).
 		WithHint("leave out --keyring, or move the store's keyring away if it is no longer used")
 }
+
+// sameName reports whether path leads to the directory entry at resolved. The
+// same inode is not enough: an update would part two hard links.
+func sameName(resolved, path string) (bool, error) {
+	path, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return false, err
+	}
+	a, errA := os.Stat(filepath.Dir(resolved))
+	b, errB := os.Stat(filepath.Dir(path))
+	if err := errors.Join(errA, errB); err != nil {
+		return false, err
+	}
+	return os.SameFile(a, b) && filepath.Base(resolved) == filepath.Base(path), nil
+}
+
+// Keyring returns the keyring as it was last read or written.
+func (v *Volume) Keyring() *keys.Keyring { return v.keyring.Keyring }
 
 // Close leaves the store to its owner, whose Close syncs and unlocks it.
 func (v *Volume) Close() error {
