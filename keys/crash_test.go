@@ -196,3 +196,19 @@ func TestUpdateOnAFullDisk(t *testing.T) {
 	testenv.Must(t, u.ChangeSlot(t.Context(), "default", bob))
 	mustUnlock(t, u.path, bob)
 }
+
+func TestAKeyIsNotHandedOverUntilItsDirectoryHasSynced(t *testing.T) {
+	u := newKeyring(t, t.TempDir(), alice)
+	saved := testHookStep
+	defer func() { testHookStep = saved }()
+	testHookStep = func(step string) error {
+		if step == "sync directory" {
+			return syscall.EIO
+		}
+		return nil
+	}
+	// The second finds the first one's keyring in place, and changes nothing.
+	for _, edit := range []func(*Edit) error{addGeneration, func(*Edit) error { return nil }} {
+		wantError(t, u.Update(t.Context(), edit, func(*Set) error { return nil }), syscall.EIO, "durable")
+	}
+}

@@ -114,6 +114,14 @@ func (f *lockedFile) unlock() { _ = f.lock.Close() }
 
 // replace leaves either the old keyring or the new one, wherever it is stopped.
 func (f *lockedFile) replace(data []byte) error {
+	if err := f.write(f.path, data); err != nil {
+		return err
+	}
+	return f.syncName()
+}
+
+// write puts a whole, synced file at path, which is the keyring's or beside it.
+func (f *lockedFile) write(path string, data []byte) error {
 	temp := f.path + tempSuffix
 	owner, err := ownershipOf(f.path)
 	if err != nil {
@@ -126,10 +134,14 @@ func (f *lockedFile) replace(data []byte) error {
 	if err := writeNew(temp, data, owner); err != nil {
 		return writeFailure(f.path, err)
 	}
-	if err := step("rename", func() error { return os.Rename(temp, f.path) }); err != nil {
+	if err := step("rename", func() error { return os.Rename(temp, path) }); err != nil {
 		_ = os.Remove(temp)
 		return writeFailure(f.path, err)
 	}
+	return nil
+}
+
+func (f *lockedFile) syncName() error {
 	if err := step("sync directory", func() error { return syncDirectoryOf(f.path) }); err != nil {
 		return failure.New(failure.Failed, "cannot make %s durable: %w", f.path, err).
 			WithHint("the change is in place, but a crash could undo it: keep the old secret as well as the new")

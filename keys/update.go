@@ -50,6 +50,9 @@ func (u *Unlocked) Update(ctx context.Context, edit func(*Edit) error, durable f
 			return err
 		}
 		*u = *next
+	} else if err := file.syncName(); err != nil {
+		// An earlier update may have failed at this very step.
+		return err
 	}
 	if durable == nil {
 		return nil

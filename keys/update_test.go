@@ -201,7 +201,7 @@ func TestPlantedLinksAreNotWrittenThrough(t *testing.T) {
 	testenv.Must(t, os.Rename(u.path+lockSuffix, u.path+tempSuffix))
 	rotate(t, u)
 	testenv.Must(t, errors.Join(os.Remove(u.path), os.Symlink(victim, u.path)))
-	wantError(t, u.Restore(t.Context(), u.path, approveAll), nil, "is a link")
+	wantError(t, restore(t, u, u.path), nil, "is a link")
 
 	if got := must(os.ReadFile(victim)); string(got) != "precious" {
 		t.Errorf("the link's target holds %q", got)
@@ -211,11 +211,14 @@ func TestPlantedLinksAreNotWrittenThrough(t *testing.T) {
 	}
 }
 
-func approveAll(*Keyring) error { return nil }
+func restore(t *testing.T, backup *Unlocked, path string) error {
+	_, err := backup.Restore(t.Context(), path, func(*Keyring) error { return nil })
+	return err
+}
 
 func TestRestoreSparesWhatMayBeAnotherKeyring(t *testing.T) {
 	backup, other := newKeyring(t, t.TempDir(), alice), newKeyring(t, t.TempDir(), bob)
-	wantError(t, backup.Restore(t.Context(), other.path, approveAll), nil, "belongs to volume")
+	wantError(t, restore(t, backup, other.path), nil, "belongs to volume")
 	forge(t, other.path, func(d tree) { d["version"] = 2 })
-	wantError(t, backup.Restore(t.Context(), other.path, approveAll), ErrNewerFormat, "")
+	wantError(t, restore(t, backup, other.path), ErrNewerFormat, "")
 }

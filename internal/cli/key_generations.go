@@ -99,6 +99,7 @@ func keyPrune(c *cli.Context, v *rekey.Volume, _ *volume.Store) error {
 	if err != nil {
 		return err
 	}
+	warnOfReplaced(c, v.Keyring())
 	if c.Bool("json") {
 		return printJSON(c, result)
 	}

@@ -61,9 +61,20 @@ func keyRestore(c *cli.Context) (err error) {
 		warn(c, "slot %q was added or changed after the backup, and that secret no longer works", name)
 	}
 	for _, id := range changes.Dropped {
-		warn(c, "generation %s, which no file uses, is gone; a backup of the store that uses it needs a keyring of its own time", id)
+		warn(c, "generation %s, which no file uses, is not in the backup; a snapshot or a clone may still need it", id)
+	}
+	if changes.Kept != "" {
+		warn(c, "the old keyring is kept as %s, and its secrets open it for good; move it to your backups, or delete it", changes.Kept)
 	}
 	return nil
+}
+
+// warnOfReplaced names the keyrings that a restore kept, which undo a
+// revocation or a prune for whoever holds the store.
+func warnOfReplaced(c *cli.Context, keyring *keys.Keyring) {
+	for _, path := range keyring.Replaced() {
+		warn(c, "%s, which a restore kept, still has its slots and generations; move it to your backups, or delete it", path)
+	}
 }
 
 // unlockBackup opens the backup in file with the secret of the keyring at path.

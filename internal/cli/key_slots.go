@@ -109,6 +109,7 @@ func keyChange(c *cli.Context, store *volume.Store) error {
 	}
 	tellOfSlot(c, "Changed slot %q.", name)
 	tellRevocationLimits(c, store)
+	warnOfReplaced(c, keyring.Keyring)
 	if old.Type == "recovery" && !c.IsSet("name") && !c.Bool("recovery") {
 		warn(c, "the recovery key no longer works, since its slot is the one that changed; make another with 'tdefs key add --recovery'")
 	}
@@ -129,6 +130,7 @@ func keyRemove(c *cli.Context, store *volume.Store) error {
 	}
 	say(c, "Removed slot %q.", name)
 	tellRevocationLimits(c, store)
+	warnOfReplaced(c, keyring.Keyring)
 	return nil
 }
 

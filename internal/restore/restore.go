@@ -17,7 +17,7 @@ import (
 
 // Changes is how a backup differs from the keyring that it replaces.
 type Changes struct {
-	// Unknown is set, and nothing else is, if that keyring was missing or damaged.
+	// Unknown is set, and the lists are empty, if that keyring was missing or damaged.
 	Unknown bool
 	// Revived names the slots that had been removed or changed since the backup.
 	Revived []string
@@ -25,6 +25,8 @@ type Changes struct {
 	Lost []string
 	// Dropped lists the generations that the backup lacks. No file uses them.
 	Dropped []keys.ID
+	// Kept is the path of a copy of that keyring, if it may hold such a generation.
+	Kept string
 }
 
 // Keyring replaces the keyring at path. It locks the store if no daemon has it,
@@ -41,7 +43,7 @@ func Keyring(ctx context.Context, store *volume.Store, backup *keys.Unlocked, pa
 		return Changes{}, err
 	}
 	var changes Changes
-	err = backup.Restore(ctx, path, func(present *keys.Keyring) error {
+	kept, err := backup.Restore(ctx, path, func(present *keys.Keyring) error {
 		changes = compare(present, backup.Keyring)
 		if changes.Unknown || len(changes.Dropped) > 0 {
 			if err := checkFiles(ctx, store, backup, changes); err != nil {
@@ -56,6 +58,7 @@ func Keyring(ctx context.Context, store *volume.Store, backup *keys.Unlocked, pa
 	if err != nil {
 		return Changes{}, fmt.Errorf("cannot restore %s: %w", backup.Path(), err)
 	}
+	changes.Kept = kept
 	return changes, nil
 }
 

@@ -109,7 +109,7 @@ func TestGenerationInUseIsNotDropped(t *testing.T) {
 
 	testenv.Must(t, os.WriteFile(f.keyring, rotated, 0o600))
 	testenv.Must(t, os.Remove(f.Backing("dir/new")))
-	f.restore(0, "which no file uses, is gone")
+	f.restore(0, "which no file uses, is not in the backup")
 	f.checkOldReads()
 }
 
@@ -130,4 +130,58 @@ func TestWrongBackupOrSecret(t *testing.T) {
 	f.restore(1, "belongs to volume")
 	testenv.Must(t, os.Truncate(f.keyring, 0))
 	f.restore(1, "the store's files do not")
+}
+
+func (f fixture) kept() []string {
+	paths, err := filepath.Glob(f.keyring + ".replaced-*")
+	testenv.Must(f.t, err)
+	return paths
+}
+
+func TestRestoreDestroysNoGeneration(t *testing.T) {
+	f := newFixture(t)
+	f.key("add", "--name", "later", "--new-key-file", testenv.NewKeyFile(t))
+	if f.restore(0); len(f.kept()) > 0 {
+		t.Errorf("no generation was dropped, yet %q was kept", f.kept())
+	}
+	f.key("rotate")
+	f.write("new")
+	f.Unmount()
+	// As if a snapshot were the only one to have the file.
+	snapshot := filepath.Join(f.Store, "snapshot")
+	testenv.Must(t, os.Rename(f.Backing("new"), snapshot))
+	warnings := f.restore(0)
+	kept := f.kept()
+	if len(kept) != 1 || !strings.Contains(warnings, kept[0]) {
+		t.Fatalf("kept %q, and said: %s", kept, warnings)
+	}
+	testenv.Must(t, os.Rename(snapshot, f.Backing("new")))
+	f.Mount("--read-only", "--keyring", kept[0])
+	if got, err := os.ReadFile(f.Path("new")); string(got) != "new" {
+		t.Errorf("read %q, %v", got, err)
+	}
+	f.Unmount()
+	testenv.Must(t, os.Remove(f.Backing("new")))
+
+	// Neither a prune nor a revocation reaches the copy, and both say so.
+	for _, args := range [][]string{{"prune"}, {"change", "--new-key-file", testenv.NewKeyFile(t)}} {
+		r := testenv.TryTdefs(t, append(append([]string{"key"}, args...), "--key-file", f.KeyFile, f.Store)...)
+		if r.Code != 0 || !strings.Contains(r.Stderr, kept[0]) {
+			t.Errorf("key %s exited with %d and said: %s", args[0], r.Code, r.Output())
+		}
+	}
+}
+
+// One wrong byte can be mended, and the rest may hold the last copy of a generation.
+func TestDamagedKeyringIsKept(t *testing.T) {
+	f := newFixture(t)
+	testenv.Must(t, os.Truncate(f.keyring, 2<<20))
+	f.restore(1, "larger than")
+	testenv.Must(t, os.Truncate(f.keyring, 1000))
+	want, err := os.ReadFile(f.keyring)
+	testenv.Must(t, err)
+	f.restore(0, ".replaced-")
+	if got, err := os.ReadFile(f.kept()[0]); !bytes.Equal(got, want) {
+		t.Errorf("kept %d bytes, %v", len(got), err)
+	}
 }
