@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -69,9 +70,12 @@ func newRig(c Config, s Scenario) (_ *rig, err error) {
 		r.program = c.Tdefs
 		err = run(r.tdefs("init"))
 	case Gocryptfs:
-		// Names stay readable, as in tdefs, so that a WAL segment can be found and torn.
 		r.program = c.Gocryptfs
-		err = run(exec.Command(r.program, "-init", "-q", "-plaintextnames", "-scryptn", "10", "-passfile", r.keyFile(), r.store))
+		args := []string{"-init", "-q", "-scryptn", "10", "-passfile", r.keyFile()}
+		if slices.Contains(s.Faults, TornWAL) {
+			args = append(args, "-plaintextnames") // so that the segment can be found
+		}
+		err = run(exec.Command(r.program, append(args, r.store)...))
 	default:
 		err = fmt.Errorf("unknown layer %q", s.Layer)
 	}
