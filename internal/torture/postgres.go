@@ -68,7 +68,7 @@ func (p *postgres) create() error {
 func (p *postgres) start() error {
 	p.logStart = len(p.Log())
 	if err := p.Start(); err != nil {
-		return errors.New(lastLines(err.Error(), 4)) // the rest is of earlier starts
+		return errors.New(lastLines(err.Error(), 10)) // the rest is of earlier starts
 	}
 	return nil
 }
