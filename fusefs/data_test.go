@@ -2,9 +2,11 @@ package fusefs_test
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"slices"
+	"strconv"
 	"testing"
 
 	"github.com/tdefs/tdefs/internal/testenv"
@@ -192,5 +194,21 @@ func TestAFullDisk(t *testing.T) {
 			must(t, open(t, disk.Dir, os.O_RDONLY).Sync())
 			must(t, os.WriteFile(v.Path("more"), chunk, 0o644))
 		})
+	}
+}
+
+func TestRefusedNewFilesHoldNoDescriptors(t *testing.T) {
+	disk := testenv.LoopFS(t, "ext4", 16<<20, "-b", "4096")
+	v := testenv.NewVolumeAt(t, disk.Dir+"/store")
+	v.Mount()
+	ballast := open(t, disk.Dir+"/ballast", os.O_WRONLY|os.O_CREATE)
+	for offset := int64(0); unix.Fallocate(int(ballast.Fd()), 0, offset, 4096) == nil; {
+		offset += 4096
+	}
+	must(t, unix.Prlimit(v.Pid(), unix.RLIMIT_NOFILE, &unix.Rlimit{Cur: 128, Max: 128}, nil))
+	for i := range 200 {
+		if err := os.WriteFile(v.Path(strconv.Itoa(i)), []byte("x"), 0o644); !errors.Is(err, unix.ENOSPC) {
+			t.Fatalf("file %d: got %v, want ENOSPC", i, err)
+		}
 	}
 }

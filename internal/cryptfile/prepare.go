@@ -71,9 +71,10 @@ func (f *File) writeHeader() error {
 	copy(start, one)
 	copy(start[secondCopy:], one)
 	// Rule 1: were data to reach the disk first, the file could never be opened.
-	f.headerFailed = true
 	err = f.durably(func() error {
-		_, err := f.backing.WriteAt(start, 0)
+		n, err := f.backing.WriteAt(start, 0)
+		// Short of the second copy, it cannot be taken for a whole header later.
+		f.headerFailed = f.headerFailed || n > secondCopy || !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT)
 		return err
 	})
 	if err != nil {

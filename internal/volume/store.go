@@ -164,7 +164,12 @@ func (s *Store) Close() error {
 
 // Sync makes everything on the store's file system durable.
 func (s *Store) Sync() error {
-	if err := unix.Syncfs(int(s.data.Fd())); err != nil {
+	err := unix.Syncfs(int(s.data.Fd()))
+	if err == nil {
+		// On older kernels, syncfs succeeds even on a file system that has shut down.
+		err = s.data.Sync()
+	}
+	if err != nil {
 		return failure.New(failure.Failed, "cannot sync store %s: %w", s.path, err).
 			WithHint("writes that were not synced before may be lost; check the disk and the kernel log")
 	}
