@@ -2,7 +2,6 @@ package cli
 
 import (
 	"cmp"
-	"errors"
 	"os/signal"
 	"slices"
 	"syscall"
@@ -44,20 +43,11 @@ Examples:
 			&cli.BoolFlag{Name: "headers-only", Usage: "do not verify PostgreSQL's pages", DisableDefaultText: true},
 			&cli.StringFlag{Name: "bindir", Usage: "take pg_checksums from `DIR`", TakesFile: true},
 			jsonFlag()),
-		Action: runCheck,
+		Action: onStore(runCheck),
 	}
 }
 
-func runCheck(c *cli.Context) (err error) {
-	args, err := arguments(c, "STORE")
-	if err != nil {
-		return err
-	}
-	store, err := volume.Open(args[0])
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
+func runCheck(c *cli.Context, store *volume.Store) error {
 	options, err := checkOptions(c, store)
 	if err != nil {
 		return err

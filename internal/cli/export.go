@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 
 	"github.com/urfave/cli/v2"
 
@@ -23,24 +22,16 @@ same command again.
 Example:
   tdefs export --key-file /etc/tdefs/pg.key /srv/pg.store /srv/pg.plain`,
 		Flags:  unlockFlags(),
-		Action: runExport,
+		Action: onStoreAmong(runExport, "STORE", "DIR"),
 	}
 }
 
-func runExport(c *cli.Context) (err error) {
-	args, err := arguments(c, "STORE", "DIR")
-	if err != nil {
-		return err
-	}
-	store, err := volume.Open(args[0])
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
+func runExport(c *cli.Context, store *volume.Store) error {
+	dir := c.Args().Get(1)
 	if err := store.LockReadOnly(); err != nil {
 		return err
 	}
-	return runTransfer(c, store, "exported", "in the clear to "+args[1], func(set *keys.Set, o transfer.Options) (transfer.Result, error) {
-		return transfer.Export(c.Context, store, set, args[1], o)
+	return runTransfer(c, store, "exported", "in the clear to "+dir, func(set *keys.Set, o transfer.Options) (transfer.Result, error) {
+		return transfer.Export(c.Context, store, set, dir, o)
 	})
 }

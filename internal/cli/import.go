@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"errors"
 	"time"
 
 	"github.com/urfave/cli/v2"
@@ -29,20 +28,12 @@ Example:
 			Usage:              "delete each file once its copy is safe, so that little free space is needed",
 			DisableDefaultText: true,
 		}),
-		Action: runImport,
+		Action: onStoreAmong(runImport, "DIR", "STORE"),
 	}
 }
 
-func runImport(c *cli.Context) (err error) {
-	args, err := arguments(c, "DIR", "STORE")
-	if err != nil {
-		return err
-	}
-	store, err := volume.Open(args[1])
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
+func runImport(c *cli.Context, store *volume.Store) error {
+	dir := c.Args().Get(0)
 	if err := store.LockForImport(); err != nil {
 		return err
 	}
@@ -50,16 +41,16 @@ func runImport(c *cli.Context) (err error) {
 	if c.Bool("move") {
 		bringIn, verb = transfer.Move, "moved"
 	}
-	err = runTransfer(c, store, verb, "into "+store.Path(), func(set *keys.Set, o transfer.Options) (transfer.Result, error) {
-		return bringIn(c.Context, args[0], store, set, o)
+	err := runTransfer(c, store, verb, "into "+store.Path(), func(set *keys.Set, o transfer.Options) (transfer.Result, error) {
+		return bringIn(c.Context, dir, store, set, o)
 	})
 	if err != nil {
 		return err
 	}
 	if c.Bool("move") {
-		warn(c, "the deleted plaintext may remain on the disk that holds %s, and in its snapshots and backups", args[0])
+		warn(c, "the deleted plaintext may remain on the disk that holds %s, and in its snapshots and backups", dir)
 	} else {
-		warn(c, "%s still holds the plaintext; once you delete it, it may remain on the disk", args[0])
+		warn(c, "%s still holds the plaintext; once you delete it, it may remain on the disk", dir)
 	}
 	return nil
 }

@@ -1,10 +1,6 @@
 package cli
 
-import (
-	"github.com/urfave/cli/v2"
-
-	"github.com/tdefs/tdefs/internal/volume"
-)
+import "github.com/urfave/cli/v2"
 
 func keyCommand() *cli.Command {
 	return &cli.Command{
@@ -28,22 +24,5 @@ Examples:
 			keyBackupCommand(),
 			keyRestoreCommand(),
 		},
-	}
-}
-
-// onStore returns the action of a command whose one argument is a store,
-// which it opens but does not lock.
-func onStore(action func(*cli.Context, *volume.Store) error) cli.ActionFunc {
-	return func(c *cli.Context) error {
-		args, err := arguments(c, "STORE")
-		if err != nil {
-			return err
-		}
-		store, err := volume.Open(args[0])
-		if err != nil {
-			return err
-		}
-		defer store.Close() //nolint:errcheck // not locked, so there is nothing to sync
-		return action(c, store)
 	}
 }

@@ -52,16 +52,7 @@ Examples:
 // onGenerations returns the action of a command that changes a store's
 // generations, through its daemon or else under its lock.
 func onGenerations(action func(*cli.Context, *rekey.Volume, *volume.Store) error) cli.ActionFunc {
-	return func(c *cli.Context) (err error) {
-		args, err := arguments(c, "STORE")
-		if err != nil {
-			return err
-		}
-		store, err := volume.Open(args[0])
-		if err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, store.Close()) }()
+	return onStore(func(c *cli.Context, store *volume.Store) error {
 		keyring, err := unlock(c, store)
 		if err != nil {
 			return err
@@ -71,7 +62,7 @@ func onGenerations(action func(*cli.Context, *rekey.Volume, *volume.Store) error
 			return err
 		}
 		return errors.Join(action(c, v, store), v.Close())
-	}
+	})
 }
 
 func keyRotate(c *cli.Context, v *rekey.Volume, store *volume.Store) error {

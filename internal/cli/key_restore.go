@@ -24,25 +24,17 @@ back a revoked slot gets a warning.
 Examples:
   tdefs key restore /root/pg.keyring /srv/pg.store`,
 		Flags:  unlockFlags(),
-		Action: keyRestore,
+		Action: onStoreAmong(keyRestore, "FILE", "STORE"),
 	}
 }
 
-func keyRestore(c *cli.Context) (err error) {
-	args, err := arguments(c, "FILE", "STORE")
-	if err != nil {
-		return err
-	}
-	store, err := volume.Open(args[1])
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, store.Close()) }()
+func keyRestore(c *cli.Context, store *volume.Store) error {
+	file := c.Args().Get(0)
 	path, err := keyringPath(c, store.Path())
 	if err != nil {
 		return err
 	}
-	backup, err := unlockBackup(c, store, args[0], path)
+	backup, err := unlockBackup(c, store, file, path)
 	if err != nil {
 		return err
 	}
@@ -50,7 +42,7 @@ func keyRestore(c *cli.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	say(c, "Restored %s from %s.", path, args[0])
+	say(c, "Restored %s from %s.", path, file)
 	if changes.Unknown {
 		warn(c, "the old keyring was missing or damaged, so a revoked slot may be back; check with 'tdefs key list'")
 	}
