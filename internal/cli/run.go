@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -76,14 +77,23 @@ func runRun(c *cli.Context) error {
 		return err
 	}
 	warnAboutMount(c, status)
-	code, err := supervise(all[dashes+1:], signals)
+	code, err := supervise(all[dashes+1:], commandEnvironment(c), signals)
 	report(c.App.ErrWriter, err)
 	return exitStatus(cmp.Or(code, report(c.App.ErrWriter, endRun(c.Context, status))))
 }
 
+// commandEnvironment leaves out a token that unlocks the keyring.
+func commandEnvironment(c *cli.Context) []string {
+	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
+		name, _, _ := strings.Cut(variable, "=")
+		return c.IsSet("vault-key") && (name == "VAULT_TOKEN" || name == "BAO_TOKEN")
+	})
+}
+
 // supervise runs a command and returns its exit code, as a shell would.
-func supervise(command []string, signals <-chan os.Signal) (int, error) {
+func supervise(command, env []string, signals <-chan os.Signal) (int, error) {
 	cmd := exec.Command(command[0], command[1:]...)
+	cmd.Env = env
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = os.Stdin, os.Stdout, os.Stderr
 	select {
 	case sig := <-signals:

@@ -85,8 +85,12 @@ func TestRealVault(t *testing.T) {
 	unlock(1, "sealed (status 503)")
 	s.unseal()
 
-	// A mounted volume outlives the server.
+	// The command of run could unlock the keyring with the token.
 	testenv.NeedFUSE(t)
+	t.Setenv("BAO_TOKEN", token)
+	expect(0, "VAULT_ADDR=", "run", "--vault-key", "pg", v.Store, v.Dir, "--", "sh", "-c", "env | grep -e ^VAULT_ -e ^BAO_")
+
+	// A mounted volume outlives the server.
 	t.Cleanup(func() { testenv.TryTdefs(t, "unmount", v.Dir) })
 	testenv.Tdefs(t, "mount", "--vault-key", "pg", v.Store, v.Dir)
 	testenv.Must(t, s.process.Kill())
