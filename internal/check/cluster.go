@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -82,14 +81,9 @@ func (c *checker) checkPages(ctx context.Context, root string, cluster *Cluster)
 var versionText = regexp.MustCompile(`^\d{1,3}(\.\d)?$`)
 
 func majorVersion(dir string) (string, error) {
-	f, err := os.OpenFile(filepath.Join(dir, "PG_VERSION"), os.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK, 0)
-	var text []byte
-	if err == nil {
-		defer f.Close() //nolint:errcheck // only read
-		text, err = io.ReadAll(io.LimitReader(f, 16))
-	}
-	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-		return "", fmt.Errorf("cannot read PG_VERSION: %w", pathErr.Err)
+	text, err := readStart(filepath.Join(dir, "PG_VERSION"), 16)
+	if err != nil {
+		return "", fmt.Errorf("cannot read PG_VERSION: %w", err)
 	}
 	// It becomes part of a program's path.
 	version := strings.TrimSpace(string(text))
@@ -97,6 +91,21 @@ func majorVersion(dir string) (string, error) {
 		return "", errors.New("PG_VERSION does not hold a version")
 	}
 	return version, nil
+}
+
+// readStart returns up to n bytes of a file that this process may be serving
+// itself. It avoids os.Open, which adds the file to the runtime's poller: the
+// kernel then asks the FUSE server about it while the Go scheduler, which the
+// server needs, is held up, and the process hangs beyond killing.
+func readStart(path string, n int) ([]byte, error) {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_NOFOLLOW|syscall.O_NONBLOCK|syscall.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer syscall.Close(fd) //nolint:errcheck // only read
+	text := make([]byte, n)
+	n, err = syscall.Read(fd, text)
+	return text[:max(n, 0)], err
 }
 
 // linkCluster fills standIn with links to what pg_checksums reads of the
