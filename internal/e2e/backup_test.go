@@ -90,7 +90,7 @@ func (s *site) unpack(t *testing.T, backup string) *testenv.Volume {
 func (s *site) recoverTo(t *testing.T, backup, target string, archive *testenv.Volume, transactions string) {
 	t.Helper()
 	v := s.unpack(t, backup)
-	testenv.Tdefs(t, "check", "--key-file", v.KeyFile, v.Store)
+	checkVolume(t, v)
 	v.Mount()
 	spaces := bytes.ReplaceAll(readFile(t, backup+"/tablespace_map"), []byte(s.data.Dir), []byte(v.Dir))
 	writeOwned(t, v.Path("pg/tablespace_map"), spaces)

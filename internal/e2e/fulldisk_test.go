@@ -57,7 +57,7 @@ func TestFullDisk(t *testing.T) {
 		expect(t, pg, "SELECT count(*) FROM bulk", "200000")
 		verifyAndStop(t, pg)
 		v.Unmount()
-		testenv.Tdefs(t, "check", "--key-file", v.KeyFile, v.Store)
+		checkVolume(t, v)
 	})
 }
 

@@ -118,6 +118,13 @@ func verifyAndStop(t *testing.T, pg *pgcluster.Cluster) {
 	must(t, pg.Checksums())
 }
 
+// checkVolume runs tdefs check on one processor. check reads a mount that it
+// serves itself, and must not need a second processor to answer itself.
+func checkVolume(t *testing.T, v *testenv.Volume) {
+	t.Helper()
+	testenv.Run(t, "env", "GOMAXPROCS=1", v.Binary, "check", "--key-file", v.KeyFile, v.Store)
+}
+
 // expectQuietLog fails if the server has logged an error.
 func expectQuietLog(t *testing.T, pg *pgcluster.Cluster) {
 	t.Helper()
