@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -191,16 +192,20 @@ func TestStressNG(t *testing.T) {
 
 var anonymousMemory = regexp.MustCompile(`RssAnon:\s+(\d+) kB`)
 
-// The Go runtime keeps freed memory for a while, so the test compares the least
-// that the daemon held during early rounds with the least during late ones.
+// The Go runtime keeps freed memory for a while, so the test goes on for more
+// rounds if it must. Garbage is released in the end; a leak only grows.
 func TestMemoryDoesNotGrow(t *testing.T) {
-	const rounds, files, allowance = 16, 1500, 8 << 10 // in kB: about 450 bytes a file
+	const warmUp, rounds, files = 4, 16, 1500
+	const allowance = 8 << 10 // in kB: about 450 bytes a file
 	v := testenv.NewVolumeAt(t, filepath.Join(inMemory(t), "store"))
 	v.Mount()
 	released := expectRelease(t, v)
 
 	var held []int
-	for round := range rounds {
+	for round := 0; round < rounds || held[round-1] > slices.Max(held[:warmUp])+allowance; round++ {
+		if round == 4*rounds {
+			t.Fatalf("the daemon keeps growing; kB after each round: %v", held)
+		}
 		sub := v.Path(strconv.Itoa(round))
 		testenv.Must(t, os.Mkdir(sub, 0o700))
 		for i := range files {
@@ -214,8 +219,5 @@ func TestMemoryDoesNotGrow(t *testing.T) {
 		held = append(held, kB)
 	}
 	t.Logf("kB after each round: %v", held)
-	if early, late := min(held[2], held[3]), min(held[rounds-2], held[rounds-1]); late > early+allowance {
-		t.Errorf("the daemon grew from %d kB to %d kB", early, late)
-	}
 	v.Unmount()
 }
