@@ -1,7 +1,11 @@
 package fusefs_test
 
 import (
+	"fmt"
 	"os"
+	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -112,5 +116,25 @@ func TestLocksHoldBetweenProcesses(t *testing.T) {
 		if r := testenv.Try(t, flock, "-n", v.Path("db"), "true"); r.Code != 0 != held {
 			t.Errorf("flock held: %v; the other process: %d %s", held, r.Code, r.Output())
 		}
+	}
+}
+
+func TestChildrenDoNotInheritTheDevice(t *testing.T) {
+	v := testenv.MountedVolume(t)
+	links, err := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", v.Pid()))
+	must(t, err)
+	at := slices.IndexFunc(links, func(link string) bool {
+		target, _ := os.Readlink(link)
+		return target == "/dev/fuse"
+	})
+	if at < 0 {
+		testenv.NeedRoot(t) // only root may look at the daemon's descriptors
+		t.Fatalf("none of %q is /dev/fuse", links)
+	}
+	info, err := os.ReadFile(strings.Replace(links[at], "/fd/", "/fdinfo/", 1))
+	must(t, err)
+	var position, flags int
+	if _, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags); err != nil || flags&unix.O_CLOEXEC == 0 {
+		t.Errorf("flags %o, %v", flags, err)
 	}
 }

@@ -43,9 +43,9 @@ type Server struct {
 // Root's mount is open to all users, subject to the files' modes. Mount sets
 // the process's umask to 0, since the kernel has applied each caller's own.
 //
-// The process must not use its own mount: killed while it waits for its own
-// answer, it could never exit. Root's descriptor of /dev/fuse is inheritable,
-// and a child that held it would keep a dead mount hanging.
+// The process should not use its own mount. Package os can deadlock when it
+// opens a file there, and a process that is killed while it waits for its own
+// answer can never exit.
 func Mount(mountpoint string, o Options) (*Server, error) {
 	if o.Logger == nil {
 		o.Logger = slog.Default()
@@ -59,7 +59,7 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 	if o.Wrap != nil {
 		fs = o.Wrap(fs)
 	}
-	server, err := fuse.NewServer(fs, mountpoint, mountOptions(o))
+	server, err := connect(fs, mountpoint, mountOptions(o))
 	if err != nil {
 		return nil, fmt.Errorf("mount FUSE: %w", err)
 	}
@@ -69,20 +69,17 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 		server.Serve()
 		s.err = t.Close()
 	}()
-	// NewServer has answered the kernel's first request, so the mount works.
+	// connect has answered the kernel's first request, so the mount works.
 	// WaitMount would open a file on it.
 	return s, nil
 }
 
 func mountOptions(o Options) *fuse.MountOptions {
-	root := os.Geteuid() == 0
 	options := &fuse.MountOptions{
-		Name:              "tdefs",
-		FsName:            o.Source,
-		Options:           []string{"nosuid", "nodev", "default_permissions"},
-		AllowOther:        root,
-		DirectMountStrict: root,
-		Logger:            slog.NewLogLogger(o.Logger.Handler(), slog.LevelWarn),
+		Name:    "tdefs",
+		FsName:  o.Source,
+		Options: []string{"nosuid", "nodev", "default_permissions"},
+		Logger:  slog.NewLogLogger(o.Logger.Handler(), slog.LevelWarn),
 
 		MaxWrite:                 1 << 20,
 		MaxBackground:            64,
@@ -97,7 +94,6 @@ func mountOptions(o Options) *fuse.MountOptions {
 	}
 	if o.ReadOnly {
 		options.Options = append(options.Options, "ro")
-		options.DirectMountFlags = unix.MS_RDONLY
 	}
 	return options
 }

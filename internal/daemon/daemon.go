@@ -115,11 +115,6 @@ func (d *daemon) start() (err error) {
 	if err != nil {
 		return explainMountError(err)
 	}
-	// go-fuse leaves /dev/fuse inheritable. A child that held it would keep the
-	// mount of a killed daemon hanging, instead of dead.
-	for _, fd := range inheritable() {
-		unix.CloseOnExec(fd)
-	}
 	// The mount is up, so nothing may fail from here on. If someone has already
 	// unmounted it, Wait returns at once.
 	d.mount, _ = mountpoint.Find(d.status.MountPoint)
