@@ -10,13 +10,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	// streamWrite is the size from which a write is taken for part of a stream.
-	streamWrite = 128 << 10
-	// writeBehind is how much of a stream may gather before it is sent to the
-	// device, so that the disk works while the next part is encrypted.
-	writeBehind = 4 << 20
-)
+// streamSize is the size from which a read or a write is taken for part of a stream.
+const streamSize = 128 << 10
 
 // osFile is a Backing on a descriptor. It calls the kernel directly: os.File
 // hides the count of a short write, and has none of the flags.
@@ -25,12 +20,13 @@ type osFile struct {
 	fd   int
 	// noDontCache is set once the kernel has refused RWF_DONTCACHE.
 	noDontCache atomic.Bool
-	// streamed counts the bytes of large writes since the last write-behind.
-	streamed atomic.Int64
+	behind      writeBehind
 }
 
 // OS returns a Backing on f, which it closes when it is closed.
-func OS(f *os.File) Backing { return &osFile{file: f, fd: int(f.Fd())} }
+func OS(f *os.File) Backing {
+	return &osFile{file: f, fd: int(f.Fd()), behind: writeBehind{file: f}}
+}
 
 // restart repeats a call that a signal interrupted.
 func restart(call func() error) error {
@@ -88,7 +84,7 @@ func (o *osFile) read(p []byte, offset int64, once bool) (int, error) {
 func (o *osFile) dropCache(offset, length int64) {
 	const largestFolio = 2 << 20
 	start := offset
-	if length >= streamWrite {
+	if length >= streamSize {
 		start = max(HeaderSize, offset-largestFolio)
 	}
 	_ = unix.Fadvise(o.fd, start, offset+length-start, unix.FADV_DONTNEED) // only advice
@@ -108,15 +104,7 @@ func (o *osFile) WriteAt(p []byte, offset int64) (int, error) {
 			done += n
 		}
 	}
-	if done >= streamWrite && o.streamed.Add(int64(done)) >= writeBehind {
-		o.streamed.Store(0)
-		// Whole pages only: the trailer's page is about to be written again.
-		// Without a wait, this leaves a failure for the next sync to report.
-		end := (offset + int64(done)) &^ (writeBehind/2 - 1)
-		if start := max(0, end-2*writeBehind); end > start {
-			_ = unix.SyncFileRange(o.fd, start, end-start, unix.SYNC_FILE_RANGE_WRITE)
-		}
-	}
+	o.behind.wrote(done)
 	return done, nil
 }
 
@@ -142,6 +130,7 @@ func (o *osFile) Allocate(mode Space, offset, length int64) error {
 }
 
 func (o *osFile) Sync(dataOnly bool) error {
+	o.behind.written.Store(0)
 	if dataOnly {
 		return o.writeBack(func() error { return unix.Fdatasync(o.fd) })
 	}
@@ -166,11 +155,24 @@ func (o *osFile) WriteOut(offset, length int64) error {
 }
 
 func (o *osFile) SeekData(offset int64) (int64, error) {
-	return unix.Seek(o.fd, offset, unix.SEEK_DATA)
+	return o.seek(offset, unix.SEEK_DATA)
 }
 
 func (o *osFile) SeekHole(offset int64) (int64, error) {
-	return unix.Seek(o.fd, offset, unix.SEEK_HOLE)
+	return o.seek(offset, unix.SEEK_HOLE)
 }
 
-func (o *osFile) Close() error { return o.file.Close() }
+// seek keeps write-behind away: the kernel takes a page for a hole if it is
+// written back and dropped between its looks at the extent and at the cache.
+func (o *osFile) seek(offset int64, whence int) (int64, error) {
+	o.behind.mu.Lock()
+	defer o.behind.mu.Unlock()
+	return unix.Seek(o.fd, offset, whence)
+}
+
+func (o *osFile) Close() error {
+	// A write-back under way would keep the descriptor open past this call.
+	o.behind.mu.Lock()
+	defer o.behind.mu.Unlock()
+	return o.file.Close()
+}

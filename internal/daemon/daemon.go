@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"runtime"
 	"slices"
 	"time"
 
@@ -27,6 +28,9 @@ import (
 	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
+
+// minProcs is the least GOMAXPROCS that the daemon chooses for itself.
+const minProcs = 8
 
 // daemon is one mount. Apart from health and result, its fields do not change
 // once it serves requests.
@@ -65,6 +69,12 @@ func Serve(config Config, set *keys.Set, ready func(Status)) error {
 	defer signal.Stop(stop)
 	// Neither a closed terminal nor a closed log pipe is a reason to stop.
 	signal.Ignore(unix.SIGHUP, unix.SIGPIPE)
+
+	// A request's thread spends most of its time in the kernel. With few slots,
+	// the runtime keeps taking them away and handing them on, at a wake-up each.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(max(runtime.GOMAXPROCS(0), minProcs))
+	}
 
 	d := &daemon{config: config, firstKeys: set, unmounted: make(chan struct{}), closed: make(chan struct{})}
 	if err := d.start(); err != nil {
