@@ -117,6 +117,12 @@ func (db *database) settle() error {
 		CHECKPOINT;`), db.site.sync())
 }
 
+// recache reads the tables into the page cache. Some virtual machines evict
+// pages that lie idle during the other contenders' slices.
+func (db *database) recache() error {
+	return db.exec(`SELECT pg_prewarm(oid, 'read') FROM pg_class WHERE relname LIKE 'pgbench%'`)
+}
+
 // touchPages updates a row in each page of pgbench_accounts, up to a given row.
 func (db *database) touchPages(lastRow int) error {
 	const rowsPerPage = 61

@@ -41,7 +41,13 @@ func pgbenchRows() []row {
 					if err == nil {
 						err = db.prime(l.Scale)
 					}
-					return db.pgbenchSlice(l.Slice, clients, w.args...), err
+					run := db.pgbenchSlice(l.Slice, clients, w.args...)
+					return func(ctx context.Context) ([]float64, error) {
+						if err := db.recache(); err != nil {
+							return nil, err
+						}
+						return run(ctx)
+					}, err
 				},
 			}
 			if clients == usualClients {
