@@ -167,6 +167,17 @@ func TestSlackIsNotTrustedAfterAFailedSync(t *testing.T) {
 	wantContent(t, mustOpen(t, diskHolding(d.durable)), resized(slices.Clone(randomBytes[:kept]), size))
 }
 
+func TestAPunchTrustsNoCachedZerosAfterAFailedSync(t *testing.T) {
+	f, d := syncedFile(t, randomBytes[:100])
+	mustWrite(t, f, make([]byte, cell), 0)
+	d.pending = nil // the write-back is lost
+	failNextSync(d, 0)
+	wantErr(t, "the sync", f.Sync(), unix.EIO)
+
+	must(t, errors.Join(f.Punch(0, 9), f.Punch(9, cell-9), f.Sync()))
+	wantContent(t, mustOpen(t, diskHolding(d.durable)), slices.Concat(make([]byte, cell), randomBytes[cell:100]))
+}
+
 func TestFailedGrowthLeavesTheSize(t *testing.T) {
 	for seed := range uint64(8) { // the disk fails before or after it grows
 		f, d := syncedFile(t, randomBytes[:100])

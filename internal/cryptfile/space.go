@@ -17,8 +17,7 @@ func (f *File) Truncate(size int64) error {
 }
 
 func (f *File) shrink(size int64) error {
-	// After a failed sync, the cache may show the new slack clean while the disk does not.
-	known := f.tail <= tailUnchecked && f.syncs.last.Load() == nil
+	known := f.tail <= tailUnchecked && f.syncs.cacheIsTrue()
 	err := f.durably(func() error {
 		if err := f.backing.Truncate(storedSize(size)); err != nil {
 			// The call may have failed after it took effect.
@@ -143,7 +142,7 @@ func (f *File) zeroEdge(from, to int64) error {
 	defer cellBuffers.Put(buf)
 	part := buf[:to-from]
 	// A cell in a hole stays as it is, or punching would take up space.
-	if _, err := f.read(part, from); err != nil || allZero(part) {
+	if _, err := f.read(part, from); err != nil || allZero(part) && f.syncs.cacheIsTrue() {
 		return err
 	}
 	clear(part)

@@ -32,6 +32,10 @@ func (s *syncState) unreported() error {
 	return nil
 }
 
+// cacheIsTrue reports whether a write may be left out because a read shows its
+// bytes there already. After a failed sync, the cache can hold what the disk never will.
+func (s *syncState) cacheIsTrue() bool { return s.last.Load() == nil }
+
 // record must be called under mu with the result of every sync.
 func (s *syncState) record(err error) {
 	if err != nil {
