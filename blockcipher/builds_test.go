@@ -15,6 +15,8 @@ const expectedVariable = "TDEFS_TEST_EXPECT_IMPLEMENTATION"
 
 // TestOtherBuilds runs this package's tests on the code that an ordinary run
 // leaves out, so that no implementation ships without having been executed.
+// The exception is VAES, which runs only on a processor that has it: qemu 7.2
+// lacks VPCLMULQDQ and gets 256-bit AES rounds wrong.
 func TestOtherBuilds(t *testing.T) {
 	if want := os.Getenv(expectedVariable); want != "" {
 		if got := Implementation(); got != want || Hardware() != (want != "generic") {
@@ -32,6 +34,7 @@ func TestOtherBuilds(t *testing.T) {
 		{name: "purego", arch: runtime.GOARCH, tags: "purego", want: "generic"},
 		{name: "arm64", arch: "arm64", want: "armv8-ce", emulator: []string{"qemu-aarch64-static", "-cpu", "cortex-a72"}},
 		{name: "amd64 without AVX", arch: "amd64", want: "aes-ni", emulator: []string{"qemu-x86_64-static", "-cpu", "Westmere"}},
+		{name: "amd64 without VAES", arch: "amd64", want: "aes-ni", emulator: []string{"qemu-x86_64-static", "-cpu", "Skylake-Client"}},
 		{name: "amd64 without AES", arch: "amd64", want: "generic", emulator: []string{"qemu-x86_64-static", "-cpu", "Nehalem"}},
 	} {
 		t.Run(build.name, func(t *testing.T) {

@@ -33,10 +33,10 @@ type Cipher struct {
 
 // New expands a key of a.KeySize() bytes. It keeps no reference to key.
 func New(a Algorithm, key []byte) (*Cipher, error) {
-	return newCipher(a, key, Hardware())
+	return newCipher(a, key, available[0])
 }
 
-func newCipher(a Algorithm, key []byte, hardware bool) (*Cipher, error) {
+func newCipher(a Algorithm, key []byte, i implementation) (*Cipher, error) {
 	if a.KeySize() == 0 {
 		return nil, fmt.Errorf("unknown %v", a)
 	}
@@ -50,14 +50,14 @@ func newCipher(a Algorithm, key []byte, hardware bool) (*Cipher, error) {
 			return nil, errors.New("the two halves of an XTS key must differ")
 		}
 	}
-	if hardware {
-		return &Cipher{algorithm: a, hardware: newHardwareEngine(dataKey, tweakKey)}, nil
+	if i != generic {
+		return &Cipher{algorithm: a, hardware: newHardwareEngine(i, dataKey, tweakKey)}, nil
 	}
-	generic, err := newGenericEngine(dataKey, tweakKey)
+	engine, err := newGenericEngine(dataKey, tweakKey)
 	if err != nil {
 		return nil, err
 	}
-	return &Cipher{algorithm: a, generic: generic}, nil
+	return &Cipher{algorithm: a, generic: engine}, nil
 }
 
 // Encrypt encrypts src into dst. The source is a run of whole cells inside the
@@ -118,17 +118,6 @@ func (c *Cipher) Wipe() {
 		*c.hardware = hardwareEngine{}
 	}
 	c.hardware, c.generic = nil, nil
-}
-
-// Hardware reports whether this package uses the processor's AES instructions.
-func Hardware() bool { return hasHardware }
-
-// Implementation names the code in use: "aes-ni", "armv8-ce" or "generic".
-func Implementation() string {
-	if Hardware() {
-		return hardwareName
-	}
-	return "generic"
 }
 
 // counter returns the two halves of a cell's CTR counter. The low half cannot

@@ -18,18 +18,17 @@ const blockSize = cellsPerBlock * cellSize
 // subject is one algorithm on one implementation, with a seeded source.
 type subject struct {
 	*rand.Rand
-	source    *rand.ChaCha8
-	algorithm Algorithm
-	hardware  bool
+	source         *rand.ChaCha8
+	algorithm      Algorithm
+	implementation implementation
 }
 
 func forEachSubject(t *testing.T, test func(*testing.T, subject)) {
-	implementations := map[string]bool{"generic": false, Implementation(): Hardware()}
-	for name, hardware := range implementations {
+	for _, i := range available {
 		for _, a := range Algorithms() {
-			t.Run(name+"/"+a.String(), func(t *testing.T) {
+			t.Run(string(i)+"/"+a.String(), func(t *testing.T) {
 				source := rand.NewChaCha8([32]byte{byte(a)})
-				test(t, subject{rand.New(source), source, a, hardware})
+				test(t, subject{rand.New(source), source, a, i})
 			})
 		}
 	}
@@ -44,7 +43,7 @@ func (s subject) bytes(n int) []byte {
 func (s subject) newCipher(t *testing.T) (*Cipher, []byte) {
 	t.Helper()
 	key := s.bytes(s.algorithm.KeySize())
-	c, err := newCipher(s.algorithm, key, s.hardware)
+	c, err := newCipher(s.algorithm, key, s.implementation)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -154,6 +153,17 @@ func TestZeroCellsDecryptToZeros(t *testing.T) {
 			}
 			s.expectDecrypt(t, c, key, sealed)
 		}
+		// A lone zero cell, and a lone other one, at each place in two wide
+		// batches and a tail.
+		const cells = 35
+		for i := range cells {
+			sealed, sparse := s.bytes(cells*cellSize), make([]byte, cells*cellSize)
+			cell := sealed[i*cellSize:][:cellSize]
+			copy(sparse[i*cellSize:], cell)
+			clear(cell)
+			s.expectDecrypt(t, c, key, sealed)
+			s.expectDecrypt(t, c, key, sparse)
+		}
 		for range 50 {
 			sealed := s.bytes(blockSize)
 			from := s.IntN(blockSize)
@@ -167,7 +177,7 @@ func TestZeroCellsDecryptToZeros(t *testing.T) {
 func TestOneBitKeepsACellFromBeingZero(t *testing.T) {
 	forEachSubject(t, func(t *testing.T, s subject) {
 		c, key := s.newCipher(t)
-		const cells = 9
+		const cells = 17 // the widest batch and a tail
 		for bit := range cells * cellSize * 8 {
 			sealed := make([]byte, cells*cellSize)
 			sealed[bit/8] = 1 << (bit % 8)
@@ -208,7 +218,7 @@ func TestNoAllocation(t *testing.T) {
 	forEachSubject(t, func(t *testing.T, s subject) {
 		c, _ := s.newCipher(t)
 		allocations := testing.AllocsPerRun(200, func() {
-			var onStack [9 * cellSize]byte
+			var onStack [25 * cellSize]byte
 			c.Encrypt(onStack[:], onStack[:], 3, 100)
 			c.Decrypt(onStack[:], onStack[:], 3, 100)
 		})
@@ -262,20 +272,22 @@ func TestWipeErasesRoundKeys(t *testing.T) {
 }
 
 func BenchmarkBlock(b *testing.B) {
-	for _, a := range Algorithms() {
-		c, err := New(a, append(make([]byte, a.KeySize()-1), 1))
-		if err != nil {
-			b.Fatal(err)
-		}
-		for name, d := range map[string]direction{"encrypt": encrypt, "decrypt": decrypt} {
-			b.Run(a.String()+"/"+name, func(b *testing.B) {
-				buf := make([]byte, blockSize)
-				c.Encrypt(buf, buf, 0, 0)
-				b.SetBytes(blockSize)
-				for block := uint64(1); b.Loop(); block++ {
-					c.crypt(d, buf, buf, block, 0)
-				}
-			})
+	for _, i := range available {
+		for _, a := range Algorithms() {
+			c, err := newCipher(a, append(make([]byte, a.KeySize()-1), 1), i)
+			if err != nil {
+				b.Fatal(err)
+			}
+			for name, d := range map[string]direction{"encrypt": encrypt, "decrypt": decrypt} {
+				b.Run(string(i)+"/"+a.String()+"/"+name, func(b *testing.B) {
+					buf := make([]byte, blockSize)
+					c.Encrypt(buf, buf, 0, 0)
+					b.SetBytes(blockSize)
+					for block := uint64(1); b.Loop(); block++ {
+						c.crypt(d, buf, buf, block, 0)
+					}
+				})
+			}
 		}
 	}
 }

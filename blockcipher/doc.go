@@ -33,4 +33,7 @@
 // uses assembly that runs in constant time for a given length and pattern of
 // zero cells, key schedule included. Elsewhere, or with the purego build tag,
 // it uses [crypto/aes], which is not constant-time without hardware support.
+//
+// Where amd64 also has VAES, VPCLMULQDQ and AVX2, both modes take 16 cells at a
+// time in 256-bit registers, and leave the rest of a run to AES-NI.
 package blockcipher

@@ -13,14 +13,15 @@ type roundKeys [60]uint32
 // hardwareEngine drives the assembly, which has the same entry points on every
 // architecture.
 type hardwareEngine struct {
+	wide    bool // whole batches go to the VAES routines
 	rounds  int
 	forward roundKeys
 	inverse roundKeys // XTS only
 	tweak   roundKeys // XTS only
 }
 
-func newHardwareEngine(dataKey, tweakKey []byte) *hardwareEngine {
-	h := &hardwareEngine{rounds: len(dataKey)/4 + 6}
+func newHardwareEngine(i implementation, dataKey, tweakKey []byte) *hardwareEngine {
+	h := &hardwareEngine{wide: i == vaes, rounds: len(dataKey)/4 + 6}
 	h.forward.expand(dataKey, h.rounds)
 	if tweakKey != nil {
 		h.inverse.invert(&h.forward, h.rounds)
@@ -66,6 +67,11 @@ func (h *hardwareEngine) xts(d direction, dst, src []byte, block uint64, cell in
 	mask := element{low: block}
 	encryptCell(&h.tweak, h.rounds, &mask)
 	mask = mask.advance(cell)
+	done := h.wideXTS(d, dst, src, mask)
+	if done == len(src) {
+		return
+	}
+	dst, src, mask = dst[done:], src[done:], mask.advance(done/cellSize)
 	if d == encrypt {
 		encryptXTS(&h.forward, h.rounds, &dst[0], &src[0], len(src)/cellSize, mask.low, mask.high)
 	} else {
@@ -75,6 +81,11 @@ func (h *hardwareEngine) xts(d direction, dst, src []byte, block uint64, cell in
 
 func (h *hardwareEngine) ctr(d direction, dst, src []byte, block uint64, cell int) {
 	high, low := counter(block, cell)
+	done := h.wideCTR(d, dst, src, low, high)
+	if done == len(src) {
+		return
+	}
+	dst, src, low = dst[done:], src[done:], low+uint64(done/cellSize)
 	if d == encrypt {
 		encryptCTR(&h.forward, h.rounds, &dst[0], &src[0], len(src)/cellSize, low, high)
 	} else {

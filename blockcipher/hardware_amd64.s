@@ -1420,3 +1420,1094 @@ store:
 
 done:
 	RET
+
+// func cpuidVAES() bool
+// Requires: CPUID
+TEXT ·cpuidVAES(SB), NOSPLIT, $0-1
+	MOVL $0x00000007, AX
+	XORL CX, CX
+	CPUID
+	SHRL $0x09, CX
+	ANDL $0x01, CX
+	MOVB CL, ret+0(FP)
+	RET
+
+// func encryptWideXTS(keys *[60]uint32, rounds int, dst *byte, src *byte, batches int, low uint64, high uint64)
+// Requires: AVX, AVX2, VAES, VPCLMULQDQ
+TEXT ·encryptWideXTS(SB), NOSPLIT, $288-56
+	MOVQ           keys+0(FP), AX
+	MOVQ           rounds+8(FP), CX
+	MOVQ           dst+16(FP), DX
+	MOVQ           src+24(FP), BX
+	MOVQ           batches+32(FP), SI
+	MOVQ           low+40(FP), DI
+	VMOVQ          DI, X0
+	MOVQ           high+48(FP), DI
+	VPINSRQ        $0x01, DI, X0, X0
+	VINSERTI128    $0x01, X0, Y0, Y0
+	VBROADCASTI128 polynomial<>+0(SB), Y1
+
+	// Aligned, no pair of masks straddles two cache lines.
+	LEAQ           31(SP), DI
+	ANDQ           $-32, DI
+	VPSLLQ         $0x01, Y0, Y2
+	VPSRLQ         $0x3f, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VPBLENDD       $0xf0, Y2, Y0, Y0
+	VMOVDQA        Y0, (DI)
+	VPSLLQ         $0x02, Y0, Y2
+	VPSRLQ         $0x3e, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 32(DI)
+	VPSLLQ         $0x04, Y0, Y2
+	VPSRLQ         $0x3c, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 64(DI)
+	VPSLLQ         $0x06, Y0, Y2
+	VPSRLQ         $0x3a, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 96(DI)
+	VPSLLQ         $0x08, Y0, Y2
+	VPSRLQ         $0x38, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 128(DI)
+	VPSLLQ         $0x0a, Y0, Y2
+	VPSRLQ         $0x36, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 160(DI)
+	VPSLLQ         $0x0c, Y0, Y2
+	VPSRLQ         $0x34, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 192(DI)
+	VPSLLQ         $0x0e, Y0, Y2
+	VPSRLQ         $0x32, Y0, Y0
+	VPCLMULQDQ     $0x01, Y1, Y0, Y3
+	VPSLLDQ        $0x08, Y0, Y0
+	VPXOR          Y0, Y2, Y2
+	VPXOR          Y3, Y2, Y2
+	VMOVDQA        Y2, 224(DI)
+	IMUL3Q         $0x10, CX, R8
+	VBROADCASTI128 (AX), Y0
+	VBROADCASTI128 (AX)(R8*1), Y2
+
+batch:
+	VMOVDQU        (BX), Y3
+	VPXOR          (DI), Y3, Y3
+	VPXOR          Y0, Y3, Y3
+	VMOVDQU        32(BX), Y4
+	VPXOR          32(DI), Y4, Y4
+	VPXOR          Y0, Y4, Y4
+	VMOVDQU        64(BX), Y5
+	VPXOR          64(DI), Y5, Y5
+	VPXOR          Y0, Y5, Y5
+	VMOVDQU        96(BX), Y6
+	VPXOR          96(DI), Y6, Y6
+	VPXOR          Y0, Y6, Y6
+	VMOVDQU        128(BX), Y7
+	VPXOR          128(DI), Y7, Y7
+	VPXOR          Y0, Y7, Y7
+	VMOVDQU        160(BX), Y8
+	VPXOR          160(DI), Y8, Y8
+	VPXOR          Y0, Y8, Y8
+	VMOVDQU        192(BX), Y9
+	VPXOR          192(DI), Y9, Y9
+	VPXOR          Y0, Y9, Y9
+	VMOVDQU        224(BX), Y10
+	VPXOR          224(DI), Y10, Y10
+	VPXOR          Y0, Y10, Y10
+	VBROADCASTI128 16(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 32(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 48(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 64(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 80(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 96(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 112(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 128(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 144(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	CMPQ           CX, $0x0a
+	JEQ            last_round
+	VBROADCASTI128 160(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 176(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 192(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+	VBROADCASTI128 208(AX), Y11
+	VAESENC        Y11, Y3, Y3
+	VAESENC        Y11, Y4, Y4
+	VAESENC        Y11, Y5, Y5
+	VAESENC        Y11, Y6, Y6
+	VAESENC        Y11, Y7, Y7
+	VAESENC        Y11, Y8, Y8
+	VAESENC        Y11, Y9, Y9
+	VAESENC        Y11, Y10, Y10
+
+last_round:
+	VMOVDQU     (DI), Y11
+	VPSRLDQ     $0x0e, Y11, Y13
+	VPSLLDQ     $0x02, Y11, Y12
+	VPCLMULQDQ  $0x00, Y1, Y13, Y13
+	VPXOR       Y13, Y12, Y12
+	VMOVDQA     Y12, (DI)
+	VPXOR       Y11, Y2, Y11
+	VAESENCLAST Y11, Y3, Y3
+	VMOVDQU     Y3, (DX)
+	VMOVDQU     32(DI), Y3
+	VPSRLDQ     $0x0e, Y3, Y12
+	VPSLLDQ     $0x02, Y3, Y11
+	VPCLMULQDQ  $0x00, Y1, Y12, Y12
+	VPXOR       Y12, Y11, Y11
+	VMOVDQA     Y11, 32(DI)
+	VPXOR       Y3, Y2, Y3
+	VAESENCLAST Y3, Y4, Y4
+	VMOVDQU     Y4, 32(DX)
+	VMOVDQU     64(DI), Y3
+	VPSRLDQ     $0x0e, Y3, Y11
+	VPSLLDQ     $0x02, Y3, Y4
+	VPCLMULQDQ  $0x00, Y1, Y11, Y11
+	VPXOR       Y11, Y4, Y4
+	VMOVDQA     Y4, 64(DI)
+	VPXOR       Y3, Y2, Y3
+	VAESENCLAST Y3, Y5, Y5
+	VMOVDQU     Y5, 64(DX)
+	VMOVDQU     96(DI), Y3
+	VPSRLDQ     $0x0e, Y3, Y5
+	VPSLLDQ     $0x02, Y3, Y4
+	VPCLMULQDQ  $0x00, Y1, Y5, Y5
+	VPXOR       Y5, Y4, Y4
+	VMOVDQA     Y4, 96(DI)
+	VPXOR       Y3, Y2, Y3
+	VAESENCLAST Y3, Y6, Y6
+	VMOVDQU     Y6, 96(DX)
+	VMOVDQU     128(DI), Y3
+	VPSRLDQ     $0x0e, Y3, Y5
+	VPSLLDQ     $0x02, Y3, Y4
+	VPCLMULQDQ  $0x00, Y1, Y5, Y5
+	VPXOR       Y5, Y4, Y4
+	VMOVDQA     Y4, 128(DI)
+	VPXOR       Y3, Y2, Y3
+	VAESENCLAST Y3, Y7, Y7
+	VMOVDQU     Y7, 128(DX)
+	VMOVDQU     160(DI), Y3
+	VPSRLDQ     $0x0e, Y3, Y5
+	VPSLLDQ     $0x02, Y3, Y4
+	VPCLMULQDQ  $0x00, Y1, Y5, Y5
+	VPXOR       Y5, Y4, Y4
+	VMOVDQA     Y4, 160(DI)
+	VPXOR       Y3, Y2, Y3
+	VAESENCLAST Y3, Y8, Y8
+	VMOVDQU     Y8, 160(DX)
+	VMOVDQU     192(DI), Y3
+	VPSRLDQ     $0x0e, Y3, Y5
+	VPSLLDQ     $0x02, Y3, Y4
+	VPCLMULQDQ  $0x00, Y1, Y5, Y5
+	VPXOR       Y5, Y4, Y4
+	VMOVDQA     Y4, 192(DI)
+	VPXOR       Y3, Y2, Y3
+	VAESENCLAST Y3, Y9, Y9
+	VMOVDQU     Y9, 192(DX)
+	VMOVDQU     224(DI), Y3
+	VPSRLDQ     $0x0e, Y3, Y5
+	VPSLLDQ     $0x02, Y3, Y4
+	VPCLMULQDQ  $0x00, Y1, Y5, Y5
+	VPXOR       Y5, Y4, Y4
+	VMOVDQA     Y4, 224(DI)
+	VPXOR       Y3, Y2, Y3
+	VAESENCLAST Y3, Y10, Y10
+	VMOVDQU     Y10, 224(DX)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, DX
+	DECQ        SI
+	JNE         batch
+	VZEROUPPER
+	RET
+
+// func decryptWideXTS(keys *[60]uint32, rounds int, dst *byte, src *byte, batches int, low uint64, high uint64)
+// Requires: AVX, AVX2, VAES, VPCLMULQDQ
+TEXT ·decryptWideXTS(SB), NOSPLIT, $288-56
+	MOVQ           keys+0(FP), AX
+	MOVQ           rounds+8(FP), CX
+	MOVQ           dst+16(FP), DX
+	MOVQ           src+24(FP), BX
+	MOVQ           batches+32(FP), SI
+	MOVQ           low+40(FP), DI
+	VMOVQ          DI, X0
+	MOVQ           high+48(FP), DI
+	VPINSRQ        $0x01, DI, X0, X0
+	VINSERTI128    $0x01, X0, Y0, Y0
+	VBROADCASTI128 polynomial<>+0(SB), Y1
+
+	// Aligned, no pair of masks straddles two cache lines.
+	LEAQ           31(SP), DI
+	ANDQ           $-32, DI
+	VPSLLQ         $0x01, Y0, Y2
+	VPSRLQ         $0x3f, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VPBLENDD       $0xf0, Y2, Y0, Y0
+	VMOVDQA        Y0, (DI)
+	VPSLLQ         $0x02, Y0, Y2
+	VPSRLQ         $0x3e, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 32(DI)
+	VPSLLQ         $0x04, Y0, Y2
+	VPSRLQ         $0x3c, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 64(DI)
+	VPSLLQ         $0x06, Y0, Y2
+	VPSRLQ         $0x3a, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 96(DI)
+	VPSLLQ         $0x08, Y0, Y2
+	VPSRLQ         $0x38, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 128(DI)
+	VPSLLQ         $0x0a, Y0, Y2
+	VPSRLQ         $0x36, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 160(DI)
+	VPSLLQ         $0x0c, Y0, Y2
+	VPSRLQ         $0x34, Y0, Y3
+	VPCLMULQDQ     $0x01, Y1, Y3, Y4
+	VPSLLDQ        $0x08, Y3, Y3
+	VPXOR          Y3, Y2, Y2
+	VPXOR          Y4, Y2, Y2
+	VMOVDQA        Y2, 192(DI)
+	VPSLLQ         $0x0e, Y0, Y2
+	VPSRLQ         $0x32, Y0, Y0
+	VPCLMULQDQ     $0x01, Y1, Y0, Y3
+	VPSLLDQ        $0x08, Y0, Y0
+	VPXOR          Y0, Y2, Y2
+	VPXOR          Y3, Y2, Y2
+	VMOVDQA        Y2, 224(DI)
+	IMUL3Q         $0x10, CX, R8
+	VBROADCASTI128 (AX), Y2
+	VBROADCASTI128 (AX)(R8*1), Y3
+	VPXOR          Y2, Y2, Y0
+
+batch:
+	VMOVDQU        (BX), Y4
+	VPXOR          (DI), Y4, Y4
+	VPXOR          Y2, Y4, Y4
+	VMOVDQU        32(BX), Y5
+	VPXOR          32(DI), Y5, Y5
+	VPXOR          Y2, Y5, Y5
+	VMOVDQU        64(BX), Y6
+	VPXOR          64(DI), Y6, Y6
+	VPXOR          Y2, Y6, Y6
+	VMOVDQU        96(BX), Y7
+	VPXOR          96(DI), Y7, Y7
+	VPXOR          Y2, Y7, Y7
+	VMOVDQU        128(BX), Y8
+	VPXOR          128(DI), Y8, Y8
+	VPXOR          Y2, Y8, Y8
+	VMOVDQU        160(BX), Y9
+	VPXOR          160(DI), Y9, Y9
+	VPXOR          Y2, Y9, Y9
+	VMOVDQU        192(BX), Y10
+	VPXOR          192(DI), Y10, Y10
+	VPXOR          Y2, Y10, Y10
+	VMOVDQU        224(BX), Y11
+	VPXOR          224(DI), Y11, Y11
+	VPXOR          Y2, Y11, Y11
+	VBROADCASTI128 16(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 32(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 48(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 64(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 80(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 96(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 112(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 128(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 144(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	CMPQ           CX, $0x0a
+	JEQ            last_round
+	VBROADCASTI128 160(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 176(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 192(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+	VBROADCASTI128 208(AX), Y12
+	VAESDEC        Y12, Y4, Y4
+	VAESDEC        Y12, Y5, Y5
+	VAESDEC        Y12, Y6, Y6
+	VAESDEC        Y12, Y7, Y7
+	VAESDEC        Y12, Y8, Y8
+	VAESDEC        Y12, Y9, Y9
+	VAESDEC        Y12, Y10, Y10
+	VAESDEC        Y12, Y11, Y11
+
+last_round:
+	VMOVDQU     (DI), Y12
+	VPSRLDQ     $0x0e, Y12, Y14
+	VPSLLDQ     $0x02, Y12, Y13
+	VPCLMULQDQ  $0x00, Y1, Y14, Y14
+	VPXOR       Y14, Y13, Y13
+	VMOVDQA     Y13, (DI)
+	VPXOR       Y12, Y3, Y12
+	VAESDECLAST Y12, Y4, Y4
+	VPCMPEQQ    (BX), Y0, Y12
+	VPSHUFD     $0x4e, Y12, Y13
+	VPAND       Y13, Y12, Y12
+	VPANDN      Y4, Y12, Y4
+	VMOVDQU     Y4, (DX)
+	VMOVDQU     32(DI), Y4
+	VPSRLDQ     $0x0e, Y4, Y13
+	VPSLLDQ     $0x02, Y4, Y12
+	VPCLMULQDQ  $0x00, Y1, Y13, Y13
+	VPXOR       Y13, Y12, Y12
+	VMOVDQA     Y12, 32(DI)
+	VPXOR       Y4, Y3, Y4
+	VAESDECLAST Y4, Y5, Y5
+	VPCMPEQQ    32(BX), Y0, Y4
+	VPSHUFD     $0x4e, Y4, Y12
+	VPAND       Y12, Y4, Y4
+	VPANDN      Y5, Y4, Y5
+	VMOVDQU     Y5, 32(DX)
+	VMOVDQU     64(DI), Y4
+	VPSRLDQ     $0x0e, Y4, Y12
+	VPSLLDQ     $0x02, Y4, Y5
+	VPCLMULQDQ  $0x00, Y1, Y12, Y12
+	VPXOR       Y12, Y5, Y5
+	VMOVDQA     Y5, 64(DI)
+	VPXOR       Y4, Y3, Y4
+	VAESDECLAST Y4, Y6, Y6
+	VPCMPEQQ    64(BX), Y0, Y4
+	VPSHUFD     $0x4e, Y4, Y5
+	VPAND       Y5, Y4, Y4
+	VPANDN      Y6, Y4, Y6
+	VMOVDQU     Y6, 64(DX)
+	VMOVDQU     96(DI), Y4
+	VPSRLDQ     $0x0e, Y4, Y6
+	VPSLLDQ     $0x02, Y4, Y5
+	VPCLMULQDQ  $0x00, Y1, Y6, Y6
+	VPXOR       Y6, Y5, Y5
+	VMOVDQA     Y5, 96(DI)
+	VPXOR       Y4, Y3, Y4
+	VAESDECLAST Y4, Y7, Y7
+	VPCMPEQQ    96(BX), Y0, Y4
+	VPSHUFD     $0x4e, Y4, Y5
+	VPAND       Y5, Y4, Y4
+	VPANDN      Y7, Y4, Y7
+	VMOVDQU     Y7, 96(DX)
+	VMOVDQU     128(DI), Y4
+	VPSRLDQ     $0x0e, Y4, Y6
+	VPSLLDQ     $0x02, Y4, Y5
+	VPCLMULQDQ  $0x00, Y1, Y6, Y6
+	VPXOR       Y6, Y5, Y5
+	VMOVDQA     Y5, 128(DI)
+	VPXOR       Y4, Y3, Y4
+	VAESDECLAST Y4, Y8, Y8
+	VPCMPEQQ    128(BX), Y0, Y4
+	VPSHUFD     $0x4e, Y4, Y5
+	VPAND       Y5, Y4, Y4
+	VPANDN      Y8, Y4, Y8
+	VMOVDQU     Y8, 128(DX)
+	VMOVDQU     160(DI), Y4
+	VPSRLDQ     $0x0e, Y4, Y6
+	VPSLLDQ     $0x02, Y4, Y5
+	VPCLMULQDQ  $0x00, Y1, Y6, Y6
+	VPXOR       Y6, Y5, Y5
+	VMOVDQA     Y5, 160(DI)
+	VPXOR       Y4, Y3, Y4
+	VAESDECLAST Y4, Y9, Y9
+	VPCMPEQQ    160(BX), Y0, Y4
+	VPSHUFD     $0x4e, Y4, Y5
+	VPAND       Y5, Y4, Y4
+	VPANDN      Y9, Y4, Y9
+	VMOVDQU     Y9, 160(DX)
+	VMOVDQU     192(DI), Y4
+	VPSRLDQ     $0x0e, Y4, Y6
+	VPSLLDQ     $0x02, Y4, Y5
+	VPCLMULQDQ  $0x00, Y1, Y6, Y6
+	VPXOR       Y6, Y5, Y5
+	VMOVDQA     Y5, 192(DI)
+	VPXOR       Y4, Y3, Y4
+	VAESDECLAST Y4, Y10, Y10
+	VPCMPEQQ    192(BX), Y0, Y4
+	VPSHUFD     $0x4e, Y4, Y5
+	VPAND       Y5, Y4, Y4
+	VPANDN      Y10, Y4, Y10
+	VMOVDQU     Y10, 192(DX)
+	VMOVDQU     224(DI), Y4
+	VPSRLDQ     $0x0e, Y4, Y6
+	VPSLLDQ     $0x02, Y4, Y5
+	VPCLMULQDQ  $0x00, Y1, Y6, Y6
+	VPXOR       Y6, Y5, Y5
+	VMOVDQA     Y5, 224(DI)
+	VPXOR       Y4, Y3, Y4
+	VAESDECLAST Y4, Y11, Y11
+	VPCMPEQQ    224(BX), Y0, Y4
+	VPSHUFD     $0x4e, Y4, Y5
+	VPAND       Y5, Y4, Y4
+	VPANDN      Y11, Y4, Y11
+	VMOVDQU     Y11, 224(DX)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, DX
+	DECQ        SI
+	JNE         batch
+	VZEROUPPER
+	RET
+
+// func encryptWideCTR(keys *[60]uint32, rounds int, dst *byte, src *byte, batches int, low uint64, high uint64)
+// Requires: AVX, AVX2, VAES
+TEXT ·encryptWideCTR(SB), NOSPLIT, $0-56
+	MOVQ           keys+0(FP), AX
+	MOVQ           rounds+8(FP), CX
+	MOVQ           dst+16(FP), DX
+	MOVQ           src+24(FP), BX
+	MOVQ           batches+32(FP), SI
+	MOVQ           low+40(FP), DI
+	VMOVQ          DI, X0
+	MOVQ           high+48(FP), DI
+	VPINSRQ        $0x01, DI, X0, X0
+	VINSERTI128    $0x01, X0, Y0, Y0
+	VBROADCASTI128 reversal<>+0(SB), Y2
+	MOVQ           $0x00000001, DI
+	VMOVQ          DI, X3
+	VINSERTI128    $0x01, X3, Y3, Y3
+	VPADDQ         Y3, Y3, Y1
+
+	// The upper half is one cell ahead.
+	VPADDQ         Y3, Y0, Y3
+	VPBLENDD       $0xf0, Y3, Y0, Y0
+	IMUL3Q         $0x10, CX, DI
+	VBROADCASTI128 (AX), Y3
+	VBROADCASTI128 (AX)(DI*1), Y4
+
+batch:
+	VPSHUFB        Y2, Y0, Y5
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y5, Y5
+	VPSHUFB        Y2, Y0, Y6
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y6, Y6
+	VPSHUFB        Y2, Y0, Y7
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y7, Y7
+	VPSHUFB        Y2, Y0, Y8
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y8, Y8
+	VPSHUFB        Y2, Y0, Y9
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y9, Y9
+	VPSHUFB        Y2, Y0, Y10
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y10, Y10
+	VPSHUFB        Y2, Y0, Y11
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y11, Y11
+	VPSHUFB        Y2, Y0, Y12
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y3, Y12, Y12
+	VBROADCASTI128 16(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 32(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 48(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 64(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 80(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 96(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 112(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 128(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 144(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	CMPQ           CX, $0x0a
+	JEQ            last_round
+	VBROADCASTI128 160(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 176(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 192(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+	VBROADCASTI128 208(AX), Y13
+	VAESENC        Y13, Y5, Y5
+	VAESENC        Y13, Y6, Y6
+	VAESENC        Y13, Y7, Y7
+	VAESENC        Y13, Y8, Y8
+	VAESENC        Y13, Y9, Y9
+	VAESENC        Y13, Y10, Y10
+	VAESENC        Y13, Y11, Y11
+	VAESENC        Y13, Y12, Y12
+
+last_round:
+	VPXOR       (BX), Y4, Y13
+	VAESENCLAST Y13, Y5, Y5
+	VMOVDQU     Y5, (DX)
+	VPXOR       32(BX), Y4, Y5
+	VAESENCLAST Y5, Y6, Y6
+	VMOVDQU     Y6, 32(DX)
+	VPXOR       64(BX), Y4, Y5
+	VAESENCLAST Y5, Y7, Y7
+	VMOVDQU     Y7, 64(DX)
+	VPXOR       96(BX), Y4, Y5
+	VAESENCLAST Y5, Y8, Y8
+	VMOVDQU     Y8, 96(DX)
+	VPXOR       128(BX), Y4, Y5
+	VAESENCLAST Y5, Y9, Y9
+	VMOVDQU     Y9, 128(DX)
+	VPXOR       160(BX), Y4, Y5
+	VAESENCLAST Y5, Y10, Y10
+	VMOVDQU     Y10, 160(DX)
+	VPXOR       192(BX), Y4, Y5
+	VAESENCLAST Y5, Y11, Y11
+	VMOVDQU     Y11, 192(DX)
+	VPXOR       224(BX), Y4, Y5
+	VAESENCLAST Y5, Y12, Y12
+	VMOVDQU     Y12, 224(DX)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, DX
+	DECQ        SI
+	JNE         batch
+	VZEROUPPER
+	RET
+
+// func decryptWideCTR(keys *[60]uint32, rounds int, dst *byte, src *byte, batches int, low uint64, high uint64)
+// Requires: AVX, AVX2, VAES
+TEXT ·decryptWideCTR(SB), NOSPLIT, $0-56
+	MOVQ           keys+0(FP), AX
+	MOVQ           rounds+8(FP), CX
+	MOVQ           dst+16(FP), DX
+	MOVQ           src+24(FP), BX
+	MOVQ           batches+32(FP), SI
+	MOVQ           low+40(FP), DI
+	VMOVQ          DI, X0
+	MOVQ           high+48(FP), DI
+	VPINSRQ        $0x01, DI, X0, X0
+	VINSERTI128    $0x01, X0, Y0, Y0
+	VBROADCASTI128 reversal<>+0(SB), Y2
+	MOVQ           $0x00000001, DI
+	VMOVQ          DI, X3
+	VINSERTI128    $0x01, X3, Y3, Y3
+	VPADDQ         Y3, Y3, Y1
+
+	// The upper half is one cell ahead.
+	VPADDQ         Y3, Y0, Y3
+	VPBLENDD       $0xf0, Y3, Y0, Y0
+	IMUL3Q         $0x10, CX, DI
+	VBROADCASTI128 (AX), Y4
+	VBROADCASTI128 (AX)(DI*1), Y5
+	VPXOR          Y4, Y4, Y3
+
+batch:
+	VPSHUFB        Y2, Y0, Y6
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y6, Y6
+	VPSHUFB        Y2, Y0, Y7
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y7, Y7
+	VPSHUFB        Y2, Y0, Y8
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y8, Y8
+	VPSHUFB        Y2, Y0, Y9
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y9, Y9
+	VPSHUFB        Y2, Y0, Y10
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y10, Y10
+	VPSHUFB        Y2, Y0, Y11
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y11, Y11
+	VPSHUFB        Y2, Y0, Y12
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y12, Y12
+	VPSHUFB        Y2, Y0, Y13
+	VPADDQ         Y1, Y0, Y0
+	VPXOR          Y4, Y13, Y13
+	VBROADCASTI128 16(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 32(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 48(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 64(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 80(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 96(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 112(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 128(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 144(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	CMPQ           CX, $0x0a
+	JEQ            last_round
+	VBROADCASTI128 160(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 176(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 192(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+	VBROADCASTI128 208(AX), Y14
+	VAESENC        Y14, Y6, Y6
+	VAESENC        Y14, Y7, Y7
+	VAESENC        Y14, Y8, Y8
+	VAESENC        Y14, Y9, Y9
+	VAESENC        Y14, Y10, Y10
+	VAESENC        Y14, Y11, Y11
+	VAESENC        Y14, Y12, Y12
+	VAESENC        Y14, Y13, Y13
+
+last_round:
+	VPXOR       (BX), Y5, Y14
+	VAESENCLAST Y14, Y6, Y6
+	VPCMPEQQ    (BX), Y3, Y14
+	VPSHUFD     $0x4e, Y14, Y15
+	VPAND       Y15, Y14, Y14
+	VPANDN      Y6, Y14, Y6
+	VMOVDQU     Y6, (DX)
+	VPXOR       32(BX), Y5, Y6
+	VAESENCLAST Y6, Y7, Y7
+	VPCMPEQQ    32(BX), Y3, Y6
+	VPSHUFD     $0x4e, Y6, Y14
+	VPAND       Y14, Y6, Y6
+	VPANDN      Y7, Y6, Y7
+	VMOVDQU     Y7, 32(DX)
+	VPXOR       64(BX), Y5, Y6
+	VAESENCLAST Y6, Y8, Y8
+	VPCMPEQQ    64(BX), Y3, Y6
+	VPSHUFD     $0x4e, Y6, Y7
+	VPAND       Y7, Y6, Y6
+	VPANDN      Y8, Y6, Y8
+	VMOVDQU     Y8, 64(DX)
+	VPXOR       96(BX), Y5, Y6
+	VAESENCLAST Y6, Y9, Y9
+	VPCMPEQQ    96(BX), Y3, Y6
+	VPSHUFD     $0x4e, Y6, Y7
+	VPAND       Y7, Y6, Y6
+	VPANDN      Y9, Y6, Y9
+	VMOVDQU     Y9, 96(DX)
+	VPXOR       128(BX), Y5, Y6
+	VAESENCLAST Y6, Y10, Y10
+	VPCMPEQQ    128(BX), Y3, Y6
+	VPSHUFD     $0x4e, Y6, Y7
+	VPAND       Y7, Y6, Y6
+	VPANDN      Y10, Y6, Y10
+	VMOVDQU     Y10, 128(DX)
+	VPXOR       160(BX), Y5, Y6
+	VAESENCLAST Y6, Y11, Y11
+	VPCMPEQQ    160(BX), Y3, Y6
+	VPSHUFD     $0x4e, Y6, Y7
+	VPAND       Y7, Y6, Y6
+	VPANDN      Y11, Y6, Y11
+	VMOVDQU     Y11, 160(DX)
+	VPXOR       192(BX), Y5, Y6
+	VAESENCLAST Y6, Y12, Y12
+	VPCMPEQQ    192(BX), Y3, Y6
+	VPSHUFD     $0x4e, Y6, Y7
+	VPAND       Y7, Y6, Y6
+	VPANDN      Y12, Y6, Y12
+	VMOVDQU     Y12, 192(DX)
+	VPXOR       224(BX), Y5, Y6
+	VAESENCLAST Y6, Y13, Y13
+	VPCMPEQQ    224(BX), Y3, Y6
+	VPSHUFD     $0x4e, Y6, Y7
+	VPAND       Y7, Y6, Y6
+	VPANDN      Y13, Y6, Y13
+	VMOVDQU     Y13, 224(DX)
+	ADDQ        $0x00000100, BX
+	ADDQ        $0x00000100, DX
+	DECQ        SI
+	JNE         batch
+	VZEROUPPER
+	RET

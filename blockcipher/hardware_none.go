@@ -2,14 +2,11 @@
 
 package blockcipher
 
-const (
-	hasHardware  = false
-	hardwareName = ""
-)
+var available = []implementation{generic}
 
 // hardwareEngine is never made in this build.
 type hardwareEngine struct{ genericEngine }
 
-func newHardwareEngine(_, _ []byte) *hardwareEngine {
+func newHardwareEngine(_ implementation, _, _ []byte) *hardwareEngine {
 	panic("blockcipher: no assembly in this build")
 }

@@ -1,6 +1,6 @@
 // Command asm writes blockcipher's amd64 assembly. Run it with
 // "go generate ./blockcipher". The routines are declared and described in
-// ../hardware.go.
+// ../hardware.go and ../hardware_amd64.go.
 package main
 
 import (
@@ -28,6 +28,12 @@ func main() {
 	bulk("decryptXTS", true, &xts{direction: inverse, polynomialData: polynomial})
 	bulk("encryptCTR", false, &ctr{reversalData: reversal})
 	bulk("decryptCTR", true, &ctr{reversalData: reversal})
+
+	cpuidVAES()
+	wide("encryptWideXTS", false, wideForward, &wideXTS{polynomialData: polynomial})
+	wide("decryptWideXTS", true, wideInverse, &wideXTS{polynomialData: polynomial})
+	wide("encryptWideCTR", false, wideForward, &wideCTR{reversalData: reversal})
+	wide("decryptWideCTR", true, wideForward, &wideCTR{reversalData: reversal})
 	Generate()
 }
 
