@@ -141,6 +141,13 @@ func (db *database) prime(scale int) error {
 	return errors.Join(db.touchPages(scale*rowsPerScale), db.site.sync())
 }
 
+// vacuum clears up after read-write rows. Otherwise a select-only run would
+// prune their dead rows and set hint bits, and so measure writes.
+func (db *database) vacuum() error {
+	db.primed = false
+	return errors.Join(db.exec("VACUUM (FREEZE) pgbench_accounts"), db.settle())
+}
+
 var (
 	tpsLine          = regexp.MustCompile(`(?m)^tps = ([0-9.]+)`)
 	transactionsLine = regexp.MustCompile(`actually processed: (\d+)`)

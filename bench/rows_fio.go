@@ -34,6 +34,7 @@ func fioRows() []row {
 		{name: "randwrite", title: "8 KiB random write", args: []string{"--rw=randwrite", "--bs=8k"}, unsynced: true},
 		{name: "randread", title: "8 KiB random read, cached", args: []string{"--rw=randread", "--bs=8k", "--time_based"}},
 		{name: "coldread", title: "8 KiB random read, cold", args: []string{"--rw=randread", "--bs=8k"}, cold: true},
+		{name: "coldmixed", title: "8 KiB random read and write, cold", args: []string{"--rw=randrw", "--bs=8k"}, cold: true, unsynced: true},
 		{name: "seqread", title: "1 MiB sequential read, cold", args: []string{"--rw=read", "--bs=1m"}, cold: true},
 	} {
 		for _, jobs := range []int{1, 4} {

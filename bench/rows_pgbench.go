@@ -38,7 +38,9 @@ func pgbenchRows() []row {
 				metrics: tps, family: "postgres", budget: 18 * time.Second,
 				prepare: func(ctx context.Context, l *lab, c contender) (slice, error) {
 					db, err := l.sharedDatabase(ctx, c, w.settings)
-					if err == nil {
+					if err == nil && slices.Contains(w.args, selectOnly) {
+						err = db.vacuum()
+					} else if err == nil {
 						err = db.prime(l.Scale)
 					}
 					run := db.pgbenchSlice(l.Slice, clients, w.args...)
