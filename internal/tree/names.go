@@ -4,6 +4,7 @@ import (
 	"errors"
 	"strings"
 
+	"github.com/tdefs/tdefs/internal/cryptfile"
 	"golang.org/x/sys/unix"
 )
 
@@ -84,13 +85,25 @@ func (e *entry) close() {
 	}
 }
 
+// onlyHeader reports whether e is an emptied file, as PostgreSQL leaves of every
+// dropped table. No caller counts on its space being free at once.
+func (e *entry) onlyHeader() bool {
+	return e != nil && e.fd >= 0 && e.st.Mode&unix.S_IFMT == unix.S_IFREG && e.st.Blocks*512 == cryptfile.HeaderSize && e.st.Size == cryptfile.HeaderSize
+}
+
 // Remove is unlinkat: it removes a file, or with AT_REMOVEDIR a directory.
 func (t *Tree) Remove(dir *Node, name string, flags int) error {
 	if err := checkName(name); err != nil {
 		return err
 	}
 	var removed *entry
-	defer func() { removed.close() }()
+	defer func() {
+		if removed.onlyHeader() {
+			t.reaper.close(removed.fd)
+		} else {
+			removed.close()
+		}
+	}()
 	t.names.Lock()
 	defer t.names.Unlock()
 	return t.inDir(dir, func(fd int) (err error) {

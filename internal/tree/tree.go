@@ -33,6 +33,7 @@ type Tree struct {
 	keys   liveKeys
 	log    *slog.Logger
 	job    jobSlot
+	reaper reaper
 
 	// unsyncedSwap is set once a crash could bring back a file that a re-key replaced.
 	unsyncedSwap atomic.Bool
@@ -95,6 +96,7 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 // else may be under way.
 func (t *Tree) Close() error {
 	t.job.close()
+	t.reaper.running.Wait()
 	var errs []error
 	for _, n := range t.byID {
 		if n.file != nil {
