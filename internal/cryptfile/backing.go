@@ -8,7 +8,8 @@ import (
 )
 
 // Backing is the file that holds the header and the ciphertext. Its offsets
-// are those of the stored file. Reads and syncs may run beside other calls.
+// are those of the stored file. Reads, syncs and writes within the size may run
+// beside other calls.
 type Backing interface {
 	io.ReaderAt
 	// WriteAt returns an error whenever it writes less than it was given.

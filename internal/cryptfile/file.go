@@ -33,9 +33,11 @@ type File struct {
 	// changes counts the calls that changed the backing file.
 	changes atomic.Uint64
 
-	// mu is held for writing by whatever changes the file, so that a reader
-	// never sees half a cell. It guards the fields below; backing and broken
-	// change only under syncs.mu as well.
+	// stripes keeps a reader from seeing half a cell of an overwrite.
+	stripes stripes
+
+	// mu is held for writing by every other change. It guards the fields below;
+	// backing and broken change only under syncs.mu as well.
 	mu      sync.RWMutex
 	backing Backing
 	header  Header

@@ -13,7 +13,7 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 	}
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	return f.read(p, offset)
+	return f.readStripes(p, offset)
 }
 
 func (f *File) read(p []byte, offset int64) (int, error) {

@@ -10,6 +10,9 @@ func (f *File) WriteAt(p []byte, offset int64) (int, error) {
 	if err := checkRange(offset, int64(len(p))); err != nil || len(p) == 0 {
 		return 0, err
 	}
+	if n, taken, err := f.overwrite(p, offset); taken {
+		return n, err
+	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if err := f.prepare(); err != nil {
