@@ -7,6 +7,7 @@ import (
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/tdefs/tdefs/internal/fusedev"
 	"github.com/tdefs/tdefs/internal/tree"
 )
 
@@ -16,12 +17,12 @@ import (
 // never reach the backing file system (rule 6).
 type fileSystem struct {
 	fuse.RawFileSystem
-	tree   *tree.Tree
-	log    *slog.Logger
-	server *fuse.Server
-	files  handles[openFile]
-	dirs   handles[openDir]
-	stale  staleCaches
+	tree  *tree.Tree
+	log   *slog.Logger
+	conn  *fusedev.Conn
+	files handles[openFile]
+	dirs  handles[openDir]
+	stale staleCaches
 }
 
 func newFileSystem(t *tree.Tree, log *slog.Logger) *fileSystem {
@@ -32,13 +33,7 @@ func newFileSystem(t *tree.Tree, log *slog.Logger) *fileSystem {
 
 func (fs *fileSystem) String() string { return "tdefs" }
 
-func (fs *fileSystem) Init(server *fuse.Server) { fs.server = server }
-
-// attributesChanged makes the kernel ask for a node's attributes again. The
-// negative offset leaves its pages alone, so this cannot wait for a request.
-func (fs *fileSystem) attributesChanged(n *tree.Node) {
-	fs.server.InodeNotify(n.ID(), -1, 0)
-}
+func (fs *fileSystem) attributesChanged(n *tree.Node) { fs.conn.InvalidateAttributes(n.ID()) }
 
 // status turns an error into an answer, and logs those that tell of trouble
 // with the store rather than with the request.

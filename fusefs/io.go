@@ -87,7 +87,9 @@ func (fs *fileSystem) onFile(op string, id uint64, do func(*openFile) error) fus
 
 func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return fs.onFile("sync", in.Fh, func(handle *openFile) error {
-		return handle.watcher.Sync(in.FsyncFlags&fsyncDataOnly != 0)
+		dataOnly := in.FsyncFlags&fsyncDataOnly != 0
+		handle.pattern.synced(dataOnly)
+		return handle.watcher.Sync(dataOnly)
 	})
 }
 

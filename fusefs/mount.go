@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"github.com/tdefs/tdefs/internal/fusedev"
 	"github.com/tdefs/tdefs/internal/tree"
 	"github.com/tdefs/tdefs/keys"
 	"golang.org/x/sys/unix"
@@ -55,47 +56,35 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 		return nil, err
 	}
 	unix.Umask(0)
-	var fs fuse.RawFileSystem = newFileSystem(t, o.Logger)
+	fs := newFileSystem(t, o.Logger)
+	var served fuse.RawFileSystem = fs
 	if o.Wrap != nil {
-		fs = o.Wrap(fs)
+		served = o.Wrap(fs)
 	}
-	server, err := connect(fs, mountpoint, mountOptions(o))
+	fs.conn, err = fusedev.Mount(served, mountpoint, fusedev.Options{
+		Source: o.Source, Type: "tdefs", ReadOnly: o.ReadOnly, Protocol: protocol, Predictor: fs, Logger: o.Logger,
+	})
 	if err != nil {
 		return nil, fmt.Errorf("mount FUSE: %w", err)
 	}
 	s := &Server{tree: t, done: make(chan struct{})}
 	go func() {
 		defer close(s.done)
-		server.Serve()
+		fs.conn.Serve()
 		s.err = t.Close()
 	}()
-	// connect has answered the kernel's first request, so the mount works.
-	// WaitMount would open a file on it.
 	return s, nil
 }
 
-func mountOptions(o Options) *fuse.MountOptions {
-	options := &fuse.MountOptions{
-		Name:    "tdefs",
-		FsName:  o.Source,
-		Options: []string{"nosuid", "nodev", "default_permissions"},
-		Logger:  slog.NewLogLogger(o.Logger.Handler(), slog.LevelWarn),
-
-		MaxWrite:                 1 << 20,
-		MaxBackground:            64,
-		ExplicitDataCacheControl: true,
-		EnableSymlinkCaching:     true,
-		ExtraCapabilities:        fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_ASYNC_DIO,
-		// Their values would be stored in the clear.
-		DisableXAttrs: true,
-		// Listing a directory should not make a node of every entry.
-		DisableReadDirPlus: true,
-		DisableSplice:      true,
-	}
-	if o.ReadOnly {
-		options.Options = append(options.Options, "ro")
-	}
-	return options
+var protocol = fuse.MountOptions{
+	MaxBackground:            64,
+	ExplicitDataCacheControl: true,
+	EnableSymlinkCaching:     true,
+	ExtraCapabilities:        fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_ASYNC_DIO,
+	// Their values would be stored in the clear.
+	DisableXAttrs: true,
+	// Listing a directory should not make a node of every entry.
+	DisableReadDirPlus: true,
 }
 
 // Wait returns once the file system has been unmounted and its files are
@@ -104,9 +93,6 @@ func (s *Server) Wait() error {
 	<-s.done
 	return s.err
 }
-
-// SetKeys replaces the keys. New files use the set's current generation.
-func (s *Server) SetKeys(set *keys.Set) { s.tree.SetKeys(set) }
 
 // Tree lets the tdefs daemon re-key the mounted files. Its type is internal, so
 // other programs have no use for it.

@@ -11,9 +11,11 @@ import (
 
 // openFile is a handle of a regular file.
 type openFile struct {
+	tree    *tree.Tree
 	node    *tree.Node
 	file    *cryptfile.File
 	watcher *cryptfile.Watcher
+	pattern commitPattern
 }
 
 func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -26,7 +28,7 @@ func (fs *fileSystem) open(id uint64, flags uint32, out *fuse.OpenOut) fuse.Stat
 		if err != nil {
 			return err
 		}
-		out.Fh = fs.files.add(&openFile{node: n, file: file, watcher: file.Watch()})
+		out.Fh = fs.files.add(&openFile{tree: fs.tree, node: n, file: file, watcher: file.Watch()})
 		// Nothing is buffered here, so a close has nothing to flush.
 		out.OpenFlags = fuse.FOPEN_NOFLUSH
 		if !fs.stale.take(id) {

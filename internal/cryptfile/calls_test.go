@@ -20,6 +20,11 @@ func (s *simulator) call() (int64, error) {
 		return s.allocate(PunchHole, offset, length)
 	case n < 82:
 		return s.allocate(ZeroRange, offset, length)
+	case n < 86 && !s.fsyncOnly:
+		// It promises nothing, but must not cost a later sync its effect or its error.
+		s.file.SyncEarly()
+		s.note("early sync", 0, 0, nil)
+		return size, nil
 	}
 	return size, s.sync()
 }

@@ -14,11 +14,18 @@ type syncState struct {
 	// mu is held across every sync of the backing file. It is taken after
 	// File.mu, or without it.
 	mu sync.Mutex
-	// synced is File.changes as it was before the last good sync began.
-	synced uint64
+	// synced is what had been done before the last good sync began.
+	synced progress
 	// last is the newest failure, or nil. It is replaced under mu.
 	last atomic.Pointer[failure]
 }
+
+// directWrites counts the O_DIRECT writes to all files. A sync of any file makes
+// them durable (rule 10), so none may be left out after one.
+var directWrites atomic.Uint64
+
+// progress counts what a sync has to make durable.
+type progress struct{ changes, directWrites uint64 }
 
 type failure struct {
 	err      error
@@ -45,14 +52,14 @@ func (s *syncState) record(err error) {
 
 // flush syncs the backing file and records the result. It needs syncs.mu.
 func (f *File) flush(dataOnly bool) {
-	changes := f.changes.Load()
-	if dataOnly && changes == f.syncs.synced {
+	done := progress{f.changes.Load(), directWrites.Load()}
+	if dataOnly && done == f.syncs.synced {
 		return
 	}
 	err := f.backing.Sync(dataOnly)
 	f.syncs.record(err)
 	if err == nil {
-		f.syncs.synced = changes
+		f.syncs.synced = done
 	}
 }
 
@@ -116,6 +123,16 @@ func (w *Watcher) Sync(dataOnly bool) error {
 	return last.err
 }
 
+// SyncEarly is an fdatasync that the application is expected to ask for. If
+// nothing changes until it does, its own has only the result to report.
+func (f *File) SyncEarly() {
+	f.syncs.mu.Lock()
+	defer f.syncs.mu.Unlock()
+	if f.broken == nil {
+		f.flush(true)
+	}
+}
+
 // finishCut repeats a shrink that failed half-way, so that the size that a
 // sync makes durable is the one that the application sees.
 func (f *File) finishCut() error {
@@ -162,6 +179,7 @@ func (w *Watcher) WriteAt(p []byte, offset int64, d Durability) (int, error) {
 		return 0, f.broken
 	case d == Direct:
 		f.syncs.record(f.backing.WriteOut(HeaderSize+floorCell(offset), int64(n)+2*cell))
+		directWrites.Add(1)
 	default:
 		f.flush(d == DataSync)
 	}

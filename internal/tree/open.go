@@ -105,7 +105,14 @@ func (t *Tree) Truncate(n *Node, size int64) error {
 	return err
 }
 
-// Release undoes an Open.
+// Hold is another Open of a node that the caller has open already.
+func (t *Tree) Hold(n *Node) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.opens++
+}
+
+// Release undoes an Open or a Hold.
 func (t *Tree) Release(n *Node) {
 	n.mu.Lock()
 	n.opens--

@@ -1,0 +1,87 @@
+package fusedev
+
+import (
+	"sync"
+	"unsafe"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
+
+// A commit is a write and then a sync: two round trips, made while the database
+// holds its log's lock. Starting the sync right after the write's reply lets the
+// disk work during the second.
+
+// A Predictor knows which writes are followed by a sync.
+type Predictor interface {
+	// PredictSync is called between a write and its reply, and returns nil if no
+	// sync is likely to follow.
+	PredictSync(*fuse.WriteIn) EarlySync
+}
+
+// An EarlySync is a sync that has not been asked for yet.
+type EarlySync interface {
+	// Run is called once. Its result is for the sync request to report, which
+	// still reaches the file system like any other.
+	Run()
+}
+
+// syncsAhead lists the handles that are being synced early. Their sync requests
+// are left to the worker that does so: any other would go to sleep behind it,
+// and have to be woken.
+type syncsAhead struct {
+	mu      sync.Mutex
+	handles map[uint64]leftSync
+}
+
+type leftSync struct {
+	left bool
+	in   fuse.FsyncIn
+}
+
+func (c *Conn) replyAndSync(r request, reply []byte, sync EarlySync) {
+	handle := view[fuse.WriteIn](r.in).Fh
+	listed := c.ahead.begin(handle)
+	c.send(reply)
+	sync.Run()
+	if !listed {
+		return
+	}
+	if s := c.ahead.end(handle); s.left {
+		r.in = r.in[:unsafe.Sizeof(s.in)]
+		*view[fuse.FsyncIn](r.in) = s.in
+		c.send(c.answer(r))
+	}
+}
+
+// begin lists a handle, unless another worker has.
+func (a *syncsAhead) begin(handle uint64) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, listed := a.handles[handle]; listed {
+		return false
+	}
+	if a.handles == nil {
+		a.handles = map[uint64]leftSync{}
+	}
+	a.handles[handle] = leftSync{}
+	return true
+}
+
+// leave reports whether another worker will answer the request.
+func (a *syncsAhead) leave(in *fuse.FsyncIn) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if s, listed := a.handles[in.Fh]; !listed || s.left {
+		return false
+	}
+	a.handles[in.Fh] = leftSync{left: true, in: *in}
+	return true
+}
+
+func (a *syncsAhead) end(handle uint64) leftSync {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	s := a.handles[handle]
+	delete(a.handles, handle)
+	return s
+}
