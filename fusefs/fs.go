@@ -20,6 +20,7 @@ type fileSystem struct {
 	tree  *tree.Tree
 	log   *slog.Logger
 	conn  *fusedev.Conn
+	timer earlySyncTimer // may be nil
 	files handles[openFile]
 	dirs  handles[openDir]
 	stale staleCaches
@@ -35,6 +36,10 @@ func (fs *fileSystem) String() string { return "tdefs" }
 
 func (fs *fileSystem) attributesChanged(n *tree.Node) { fs.conn.InvalidateAttributes(n.ID()) }
 
+// kernelErrnos is the first of the kernel's own errors, which NFS lets out. A
+// reply with one is refused, and its caller would wait for ever.
+const kernelErrnos = 512
+
 // status turns an error into an answer, and logs those that tell of trouble
 // with the store rather than with the request.
 func (fs *fileSystem) status(op string, n *tree.Node, err error) fuse.Status {
@@ -43,7 +48,7 @@ func (fs *fileSystem) status(op string, n *tree.Node, err error) fuse.Status {
 	}
 	errno, ok := errors.AsType[syscall.Errno](err)
 	// ENOSYS would make the kernel stop asking, and report every later sync as done.
-	if !ok || errno == syscall.ENOSYS {
+	if !ok || errno == syscall.ENOSYS || errno >= kernelErrnos {
 		errno = syscall.EIO
 	}
 	switch errno {

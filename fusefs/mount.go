@@ -2,6 +2,7 @@
 package fusefs
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -60,6 +61,7 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 	var served fuse.RawFileSystem = fs
 	if o.Wrap != nil {
 		served = o.Wrap(fs)
+		fs.timer, _ = served.(earlySyncTimer)
 	}
 	fs.conn, err = fusedev.Mount(served, mountpoint, fusedev.Options{
 		Source: o.Source, Type: "tdefs", ReadOnly: o.ReadOnly, Protocol: protocol, Predictor: fs, Logger: o.Logger,
@@ -70,8 +72,7 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 	s := &Server{tree: t, done: make(chan struct{})}
 	go func() {
 		defer close(s.done)
-		fs.conn.Serve()
-		s.err = t.Close()
+		s.err = errors.Join(fs.conn.Serve(), t.Close())
 	}()
 	return s, nil
 }

@@ -11,7 +11,7 @@ import (
 
 // openFile is a handle of a regular file.
 type openFile struct {
-	tree    *tree.Tree
+	fs      *fileSystem
 	node    *tree.Node
 	file    *cryptfile.File
 	watcher *cryptfile.Watcher
@@ -28,7 +28,7 @@ func (fs *fileSystem) open(id uint64, flags uint32, out *fuse.OpenOut) fuse.Stat
 		if err != nil {
 			return err
 		}
-		out.Fh = fs.files.add(&openFile{tree: fs.tree, node: n, file: file, watcher: file.Watch()})
+		out.Fh = fs.files.add(&openFile{fs: fs, node: n, file: file, watcher: file.Watch()})
 		// Nothing is buffered here, so a close has nothing to flush.
 		out.OpenFlags = fuse.FOPEN_NOFLUSH
 		if !fs.stale.take(id) {

@@ -2,6 +2,7 @@ package fusefs
 
 import (
 	"sync/atomic"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/tdefs/tdefs/internal/cryptfile"
@@ -52,6 +53,14 @@ func (fs *fileSystem) PredictSync(in *fuse.WriteIn) fusedev.EarlySync {
 type earlySync openFile
 
 func (s *earlySync) Run() {
-	defer s.tree.Release(s.node)
+	defer s.fs.tree.Release(s.node)
+	start := time.Now()
 	s.file.SyncEarly()
+	if s.fs.timer != nil {
+		s.fs.timer.SyncedEarly(time.Since(start))
+	}
 }
+
+// An earlySyncTimer is a wrapper that measures requests. The sync request that
+// follows an early sync takes no time, and would hide a slow disk.
+type earlySyncTimer interface{ SyncedEarly(took time.Duration) }

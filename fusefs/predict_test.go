@@ -34,16 +34,21 @@ func TestCommitPattern(t *testing.T) {
 	}
 }
 
-// Rule 7: only the open File would remember that the early sync failed.
-func TestAnEarlySyncKeepsItsFileOpen(t *testing.T) {
+func newTree(t *testing.T) *tree.Tree {
+	t.Helper()
 	data, err := os.Open(t.TempDir())
 	testenv.Must(t, err)
-	defer data.Close() //nolint:errcheck // only read
+	t.Cleanup(func() { testenv.Must(t, data.Close()) })
 	set, err := keys.NewSet(keys.ID{'v'}, blockcipher.AES256XTS, keys.ID{'g'}, map[keys.ID][]byte{{'g'}: make([]byte, 32)})
 	testenv.Must(t, err)
 	files, err := tree.New(data, set, slog.Default())
 	testenv.Must(t, err)
-	fs := newFileSystem(files, slog.Default())
+	return files
+}
+
+// Rule 7: only the open File would remember that the early sync failed.
+func TestAnEarlySyncKeepsItsFileOpen(t *testing.T) {
+	fs := newFileSystem(newTree(t), slog.Default())
 
 	var out fuse.CreateOut
 	in := fuse.CreateIn{Flags: unix.O_RDWR, Mode: 0o600}

@@ -82,6 +82,10 @@ func (o *osFile) read(p []byte, offset int64, once bool) (int, error) {
 // dropCache evicts what a read brought in. The kernel evicts only folios that
 // lie wholly in the range, so a stream's range starts a large folio earlier.
 func (o *osFile) dropCache(offset, length int64) {
+	if !o.behind.mu.TryRLock() {
+		return // see seek
+	}
+	defer o.behind.mu.RUnlock()
 	const largestFolio = 2 << 20
 	start := offset
 	if length >= streamSize {
@@ -162,8 +166,8 @@ func (o *osFile) SeekHole(offset int64) (int64, error) {
 	return o.seek(offset, unix.SEEK_HOLE)
 }
 
-// seek keeps write-behind away: the kernel takes a page for a hole if it is
-// written back and dropped between its looks at the extent and at the cache.
+// seek keeps write-behind and dropCache away: the kernel takes a page for a hole if
+// it is written back and dropped between its looks at the extent and at the cache.
 func (o *osFile) seek(offset int64, whence int) (int64, error) {
 	o.behind.mu.Lock()
 	defer o.behind.mu.Unlock()

@@ -17,13 +17,24 @@ func (s *stripes) first(p []byte, offset int64) ([]byte, *sync.RWMutex) {
 	return p[:min(int64(len(p)), stripeSize-offset%stripeSize)], &s[offset/stripeSize%stripeCount]
 }
 
+func (f *File) readStripe(p []byte, offset int64) (int, error) {
+	part, lock := f.stripes.first(p, offset)
+	lock.RLock()
+	defer lock.RUnlock()
+	return f.read(part, offset)
+}
+
+func (f *File) writeStripe(p []byte, offset int64) (int, error) {
+	part, lock := f.stripes.first(p, offset)
+	lock.Lock()
+	defer lock.Unlock()
+	return f.write(part, offset)
+}
+
 // readStripes is read for a holder of the read lock.
 func (f *File) readStripes(p []byte, offset int64) (done int, err error) {
 	for {
-		part, lock := f.stripes.first(p[done:], offset+int64(done))
-		lock.RLock()
-		n, err := f.read(part, offset+int64(done))
-		lock.RUnlock()
+		n, err := f.readStripe(p[done:], offset+int64(done))
 		if done += n; err != nil || done == len(p) {
 			return done, err
 		}
@@ -39,11 +50,8 @@ func (f *File) overwrite(p []byte, offset int64) (done int, taken bool, err erro
 		return 0, false, nil
 	}
 	for done < len(p) && err == nil {
-		part, lock := f.stripes.first(p[done:], offset+int64(done))
 		var n int
-		lock.Lock()
-		n, err = f.write(part, offset+int64(done))
-		lock.Unlock()
+		n, err = f.writeStripe(p[done:], offset+int64(done))
 		done += n
 	}
 	return done, true, err

@@ -92,3 +92,19 @@ func TestReadsAndOverwritesCrossStripes(t *testing.T) {
 	}
 	wantContent(t, f, want)
 }
+
+// The transport turns a panic into EIO, so the file must stay usable after one.
+func TestAPanicLeavesNoStripeLocked(t *testing.T) {
+	for name, call := range map[string]func(*File, []byte, int64) (int, error){"read": (*File).ReadAt, "write": (*File).WriteAt} {
+		f, d := syncedFile(t, randomBytes[:100])
+		f.backing = &readHook{Backing: d, during: func() { panic("a bug") }}
+		func() {
+			defer func() {
+				if recover() == nil || !f.stripes[0].TryLock() {
+					t.Errorf("a %s did not panic, or kept its lock", name)
+				}
+			}()
+			_, _ = call(f, make([]byte, 1), 1)
+		}()
+	}
+}

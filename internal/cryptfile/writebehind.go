@@ -21,8 +21,8 @@ type writeBehind struct {
 	streaming atomic.Bool // whether the last write was large
 	file      *os.File
 
-	// mu is held while pages are sent and dropped.
-	mu sync.Mutex
+	// mu is held for reading while pages are sent or dropped.
+	mu sync.RWMutex
 }
 
 // writeBehindQueue feeds one goroutine, since starting a write-back takes a
@@ -52,8 +52,8 @@ func (w *writeBehind) wrote(n int) {
 func (w *writeBehind) start() {
 	w.written.Store(0)
 	w.queued.Store(false)
-	w.mu.Lock()
-	defer w.mu.Unlock()
+	w.mu.RLock()
+	defer w.mu.RUnlock()
 	conn, err := w.file.SyscallConn()
 	if err != nil {
 		return

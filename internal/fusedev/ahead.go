@@ -1,6 +1,7 @@
 package fusedev
 
 import (
+	"fmt"
 	"sync"
 	"unsafe"
 
@@ -38,11 +39,29 @@ type leftSync struct {
 	in   fuse.FsyncIn
 }
 
+// predict returns nil unless a sync is likely to follow the write r.
+func (c *Conn) predict(r request) (sync EarlySync) {
+	if c.predictor != nil {
+		c.optional(func() { sync = c.predictor.PredictSync(view[fuse.WriteIn](r.in)) })
+	}
+	return sync
+}
+
+// optional does work that no request depends on, and so survives its panic.
+func (c *Conn) optional(work func()) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.logPanic(fmt.Sprint(cause))
+		}
+	}()
+	work()
+}
+
 func (c *Conn) replyAndSync(r request, reply []byte, sync EarlySync) {
 	handle := view[fuse.WriteIn](r.in).Fh
 	listed := c.ahead.begin(handle)
 	c.send(reply)
-	sync.Run()
+	c.optional(sync.Run)
 	if !listed {
 		return
 	}

@@ -2,6 +2,7 @@ package fusedev
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"runtime/debug"
 	"sync"
@@ -86,7 +87,7 @@ func (c *Conn) answer(r request) (reply []byte) {
 	defer func() {
 		// As in go-fuse, a bug costs one request and not the database.
 		if cause := recover(); cause != nil {
-			c.log.Error("panic in a request", "cause", cause, "stack", string(debug.Stack()))
+			c.logPanic(fmt.Sprint(cause))
 			reply = r.reply(fuse.EIO, 0)
 		}
 	}()
@@ -109,6 +110,10 @@ func (c *Conn) answer(r request) (reply []byte) {
 		return r.reply(status, 0)
 	}
 	return r.out[:n]
+}
+
+func (c *Conn) logPanic(cause string) {
+	c.log.Error("panic in a request", "cause", cause, "stack", string(debug.Stack()))
 }
 
 func (c *Conn) read(in *fuse.ReadIn, body []byte) (fuse.Status, int) {

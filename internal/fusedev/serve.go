@@ -2,10 +2,11 @@ package fusedev
 
 import (
 	"errors"
-	"sync"
+	"fmt"
 	"sync/atomic"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
+	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 )
 
@@ -21,14 +22,15 @@ const (
 // it and reads the next, so that no request is handed from thread to thread.
 type workers struct {
 	all, idle atomic.Int32
-	running   sync.WaitGroup
+	running   errgroup.Group
 }
 
-// Serve answers requests until the mount has ended and the last is done.
-func (c *Conn) Serve() {
+// Serve answers requests until the mount has ended and the last is done. It
+// returns the first error in reading one.
+func (c *Conn) Serve() error {
+	defer c.close()
 	c.hire()
-	c.workers.running.Wait()
-	c.close()
+	return c.workers.running.Wait()
 }
 
 func (c *Conn) hire() {
@@ -40,7 +42,7 @@ func (c *Conn) hire() {
 	c.workers.running.Go(c.work)
 }
 
-func (c *Conn) work() {
+func (c *Conn) work() error {
 	defer c.workers.all.Add(-1)
 	buf := buffers.Get().(*buffer)
 	defer buffers.Put(buf)
@@ -48,11 +50,11 @@ func (c *Conn) work() {
 	for {
 		r, err := c.receive(buf)
 		idle := c.workers.idle.Add(-1)
-		if err != nil {
-			if !errors.Is(err, unix.ENODEV) { // which is how a mount ends
-				c.log.Error("cannot read a request", "error", err)
-			}
-			return
+		if errors.Is(err, unix.ENODEV) { // which is how a mount ends
+			return nil
+		} else if err != nil {
+			c.log.Error("cannot read a request", "error", err)
+			return fmt.Errorf("read a request: %w", err)
 		}
 		// Any request may wait for the disk, and must not hold up the next.
 		if idle == 0 {
@@ -60,7 +62,7 @@ func (c *Conn) work() {
 		}
 		replied := c.handle(r)
 		if !c.workers.rest() {
-			return
+			return nil
 		}
 		turn.renew()
 		if replied {
@@ -89,8 +91,8 @@ func (c *Conn) handle(r request) bool {
 		return false
 	}
 	reply := c.answer(r)
-	if opcode == opWrite && c.predictor != nil {
-		if sync := c.predictor.PredictSync(view[fuse.WriteIn](r.in)); sync != nil {
+	if opcode == opWrite {
+		if sync := c.predict(r); sync != nil {
 			c.replyAndSync(r, reply, sync)
 			return true
 		}

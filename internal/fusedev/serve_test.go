@@ -76,14 +76,13 @@ func serve(t *testing.T, fs *hooks) *kernel {
 	must(t, unix.SetsockoptTimeval(pair[0], unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 120}))
 	fs.RawFileSystem = fuse.NewDefaultRawFileSystem()
 	k := &kernel{t: t, fd: pair[0], conn: newConn(pair[1], fs, Options{Predictor: fs, Logger: slog.New(slog.DiscardHandler)})}
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		k.conn.Serve()
-	}()
+	done := make(chan error)
+	go func() { done <- k.conn.Serve() }()
 	t.Cleanup(func() {
 		must(t, unix.Close(k.fd))
-		<-done
+		if <-done == nil {
+			t.Error("a device that failed was taken for an unmount")
+		}
 	})
 	return k
 }
@@ -133,7 +132,7 @@ func (k *kernel) expect(id uint64, status fuse.Status) []byte {
 }
 
 func TestReplies(t *testing.T) {
-	k := serve(t, &hooks{fsync: func() fuse.Status { panic("a bug") }})
+	k := serve(t, &hooks{fsync: func() fuse.Status { panic("a bug") }, early: func() { panic("another") }})
 	k.send(fsync(1, 1))
 	k.expect(1, fuse.EIO)
 	k.send(read(2, 0))

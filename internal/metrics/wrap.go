@@ -1,6 +1,10 @@
 package metrics
 
-import "github.com/hanwen/go-fuse/v2/fuse"
+import (
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+)
 
 // operation is a kind of FUSE request.
 type operation int
@@ -20,6 +24,7 @@ const (
 	opOpen
 	opLseek
 	opFsync
+	opEarlySync
 	opFallocate
 	opOpenDir
 	opReadDir
@@ -48,6 +53,7 @@ var operationNames = [operationCount]string{
 	opOpen:          "open",
 	opLseek:         "lseek",
 	opFsync:         "fsync",
+	opEarlySync:     "early_sync",
 	opFallocate:     "fallocate",
 	opOpenDir:       "opendir",
 	opReadDir:       "readdir",
@@ -133,6 +139,10 @@ func (m *measured) Lseek(cancel <-chan struct{}, in *fuse.LseekIn, out *fuse.Lse
 func (m *measured) Fsync(cancel <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return m.done(opFsync, now(), m.RawFileSystem.Fsync(cancel, in))
 }
+
+// SyncedEarly records a sync that fusefs began before it was asked for. Its
+// failure counts under the request that reports it.
+func (m *measured) SyncedEarly(took time.Duration) { m.record(opEarlySync, took, fuse.OK) }
 
 func (m *measured) Fallocate(cancel <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 	return m.done(opFallocate, now(), m.RawFileSystem.Fallocate(cancel, in))
