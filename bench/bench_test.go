@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

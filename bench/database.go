@@ -12,7 +12,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/pgcluster"
+	"github.com/tdefs/tdefs/internal/dev/pgcluster"
 )
 
 // database is a PostgreSQL cluster on a site.

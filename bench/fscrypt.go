@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/loopfs"
+	"github.com/tdefs/tdefs/internal/dev/loopfs"
 )
 
 // mountLoop moves the site onto an ext4 image of its own.

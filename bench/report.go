@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/tdefs/tdefs/internal/dev/pgcluster"
 	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/pgcluster"
 )
 
 // report is the content of results.json.

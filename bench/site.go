@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/child"
+	"github.com/tdefs/tdefs/internal/dev/child"
 	"github.com/tdefs/tdefs/internal/mountinfo"
 )
 

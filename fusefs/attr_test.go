@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"golang.org/x/sys/unix"
 )
 

@@ -7,7 +7,7 @@ import (
 	"regexp"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"golang.org/x/sys/unix"
 )
 

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"golang.org/x/sys/unix"
 )
 

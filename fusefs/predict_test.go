@@ -7,7 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/tdefs/tdefs/blockcipher"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/tree"
 	"github.com/tdefs/tdefs/keys"
 	"golang.org/x/sys/unix"

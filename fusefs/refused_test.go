@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"golang.org/x/sys/unix"
 )
 

@@ -12,8 +12,8 @@ import (
 	"syscall"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/loopfs"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/loopfs"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // steps are the points at which an update can be stopped. The last is after it.

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/tdefs/tdefs/blockcipher"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 func TestMain(m *testing.M) {

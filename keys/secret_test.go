@@ -13,7 +13,7 @@ import (
 	"testing"
 
 	"github.com/tdefs/tdefs/blockcipher"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // localWrapper stands for a key service that holds this key.

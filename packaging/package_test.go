@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 var sharedFiles = []string{

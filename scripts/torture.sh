@@ -15,7 +15,7 @@ set -euo pipefail
 "$TDEFS_SOURCE/scripts/setup.sh" >&2
 bin=$(mktemp -d)
 trap 'rm -rf "$bin"' EXIT
-CGO_ENABLED=0 go -C "$TDEFS_SOURCE" build -buildvcs=false -o "$bin/" . ./internal/torture/cmd/torture
+CGO_ENABLED=0 go -C "$TDEFS_SOURCE" build -buildvcs=false -o "$bin/" . ./internal/dev/torture/cmd/torture
 
 gocryptfs=$(PATH=$TDEFS_TOOLS/gocryptfs/bin:$PATH command -v gocryptfs || echo gocryptfs)
 # In a mount namespace of its own, even a killed run leaves nothing mounted.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/loopfs"
-	"github.com/tdefs/tdefs/internal/pgcluster"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/loopfs"
+	"github.com/tdefs/tdefs/internal/dev/pgcluster"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }

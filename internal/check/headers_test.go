@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"github.com/tdefs/tdefs/internal/check"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/testenv"
 	"github.com/tdefs/tdefs/keys"
 )
 

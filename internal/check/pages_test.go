@@ -11,8 +11,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/check"
-	"github.com/tdefs/tdefs/internal/pgcluster"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/pgcluster"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // inMemory returns a directory where no other test's writes slow the syncs.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/testenv"
 )
 
 func newStore(t *testing.T) *os.File {

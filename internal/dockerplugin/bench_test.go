@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // BenchmarkFiftyVolumes mounts 50 volumes with a key file, and reports how long

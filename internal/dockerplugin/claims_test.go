@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 func TestWhichClaimsLapse(t *testing.T) {

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/child"
 	"github.com/tdefs/tdefs/internal/daemon"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/volume"
 )
 

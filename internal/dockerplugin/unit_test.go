@@ -9,7 +9,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // TestTheUnitsCommand runs the unit's command line, moved to the test's directory, as systemd would.

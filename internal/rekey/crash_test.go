@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // A mounted re-key swaps files by the same calls, so this covers it too.

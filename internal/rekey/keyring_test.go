@@ -9,8 +9,8 @@ import (
 	"testing"
 
 	"github.com/tdefs/tdefs/internal/control"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/testenv"
 )
 
 // An update renames a new file into place, which parts the two names.

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/child"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 const mib = 1 << 20

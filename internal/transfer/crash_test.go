@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tdefs/tdefs/internal/dev/loopfs"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/loopfs"
-	"github.com/tdefs/tdefs/internal/testenv"
 	"github.com/tdefs/tdefs/internal/volume"
 )
 

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/loopfs"
-	"github.com/tdefs/tdefs/internal/pgcluster"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/loopfs"
+	"github.com/tdefs/tdefs/internal/dev/pgcluster"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // fails runs tdefs and checks its exit code and its message.

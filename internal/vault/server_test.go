@@ -14,8 +14,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/child"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 func TestMain(m *testing.M) {

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/keys"
 )
 

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/tdefs/tdefs/internal/cli"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 func generated(t *testing.T, name string) string {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/tdefs/tdefs/internal/child"
-	"github.com/tdefs/tdefs/internal/testenv"
+	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
 // An engine is a private Docker or Podman, with the PostgreSQL image loaded.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/testenv"
 )
 
 func (s sandbox) root() string    { return s.path("stores") }
