@@ -13,8 +13,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tdefs/tdefs/internal/daemon/harden"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/harden"
 )
 
 // App returns the whole command line, from which the man page and the shell

@@ -3,8 +3,8 @@ package cli
 import (
 	"github.com/urfave/cli/v2"
 
-	"github.com/tdefs/tdefs/internal/audit"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/ops/audit"
 )
 
 func auditCommand() *cli.Command {

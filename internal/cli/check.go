@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tdefs/tdefs/internal/check"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/ops/check"
 	"github.com/tdefs/tdefs/internal/progress"
 	"github.com/tdefs/tdefs/internal/volume"
 )

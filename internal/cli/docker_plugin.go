@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/internal/daemon"
-	"github.com/tdefs/tdefs/internal/dockerplugin"
+	"github.com/tdefs/tdefs/internal/docker"
 	"github.com/tdefs/tdefs/internal/failure"
 )
 
@@ -30,11 +30,11 @@ Example:
   docker run -v pgdata:/var/lib/postgresql/data postgres:17`,
 		Flags: append([]cli.Flag{
 			&cli.StringFlag{Name: "root", Usage: "keep the stores in `DIR` (required)", TakesFile: true},
-			&cli.StringFlag{Name: "socket", Usage: "listen on `PATH`", Value: dockerplugin.DefaultSocket, TakesFile: true},
+			&cli.StringFlag{Name: "socket", Usage: "listen on `PATH`", Value: docker.DefaultSocket, TakesFile: true},
 			&cli.StringFlag{Name: "key-dir", Usage: "let the volume option key=NAME choose the key file `DIR`/NAME.key", TakesFile: true},
 			&cli.StringFlag{
 				Name: "mount-dir", Usage: "mount the volumes under `DIR`", TakesFile: true,
-				DefaultText: "a directory in " + dockerplugin.MountDirParent,
+				DefaultText: "a directory in " + docker.MountDirParent,
 			},
 		}, unlock...),
 		Action: runDockerPlugin,
@@ -66,7 +66,7 @@ func runDockerPlugin(c *cli.Context) error {
 	}
 	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM)
 	defer stop()
-	return dockerplugin.Serve(ctx, dockerplugin.Config{
+	return docker.Serve(ctx, docker.Config{
 		Root:     c.String("root"),
 		Socket:   c.String("socket"),
 		MountDir: c.String("mount-dir"),

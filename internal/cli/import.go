@@ -5,8 +5,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tdefs/tdefs/internal/ops/transfer"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/transfer"
 	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/term"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/ops/rekey"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/rekey"
 	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/restore"
+	"github.com/tdefs/tdefs/internal/ops/restore"
 	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )

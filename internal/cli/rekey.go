@@ -12,8 +12,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/ops/rekey"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/rekey"
 	"github.com/tdefs/tdefs/internal/volume"
 )
 

@@ -11,8 +11,8 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/ops/status"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/status"
 	"github.com/tdefs/tdefs/keys"
 )
 

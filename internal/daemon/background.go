@@ -18,7 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/control"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mountinfo"
 	"github.com/tdefs/tdefs/keys"

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/blockcipher"
-	"github.com/tdefs/tdefs/internal/harden"
+	"github.com/tdefs/tdefs/internal/daemon/harden"
 	"github.com/tdefs/tdefs/internal/mountpoint"
 	"github.com/tdefs/tdefs/keys"
 )

@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/control"
+	"github.com/tdefs/tdefs/internal/daemon/control"
+	"github.com/tdefs/tdefs/internal/daemon/metrics"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/metrics"
-	"github.com/tdefs/tdefs/internal/rekey"
+	"github.com/tdefs/tdefs/internal/ops/rekey"
 )
 
 // controlRoutes lists what the control socket answers.

@@ -7,8 +7,8 @@ import (
 	"os"
 	"path/filepath"
 
+	"github.com/tdefs/tdefs/internal/daemon/logfile"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/logfile"
 	"github.com/tdefs/tdefs/internal/mountinfo"
 	"github.com/tdefs/tdefs/keys"
 )

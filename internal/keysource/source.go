@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/vault"
+	"github.com/tdefs/tdefs/internal/keysource/vault"
 	"github.com/tdefs/tdefs/keys"
 )
 

@@ -1,0 +1,106 @@
+package docker
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/volume"
+)
+
+const (
+	// maxName is the size limit of a volume's name, in bytes: that of a file's name.
+	maxName = 255
+	// maxOption is the size limit of an option's name and of its value, in bytes.
+	maxOption     = 128
+	validOptions  = "allow-keystream-reuse, cipher, key, owner"
+	byteOrderMark = "\ufeff"
+)
+
+// namePattern is Docker's rule for local volumes. It allows no slash, and
+// leaves the names that start with a dot to the plugin.
+var namePattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
+
+func checkName(name string) error {
+	switch {
+	case name == "":
+		return errors.New("the request names no volume")
+	case len(name) > maxName:
+		return fmt.Errorf("the volume's name is longer than the limit of %d bytes", maxName)
+	case !namePattern.MatchString(name):
+		return failure.WithHint(fmt.Errorf("invalid volume name %q", name),
+			"start with a letter or a digit, and go on with those, '_', '.' and '-'")
+	}
+	return nil
+}
+
+// checkKeyName never repeats the name, which may be a secret given by mistake.
+func checkKeyName(name string) error {
+	if _, err := hex.DecodeString(name); err == nil && len(name) >= 32 {
+		return errors.New("it looks like a key, but it must be the name of one: engines store options in the clear")
+	}
+	if len(name) > maxOption || !namePattern.MatchString(name) {
+		return errors.New("it must be the name of a key in the plugin's key directory, not a path, a command or a secret")
+	}
+	return nil
+}
+
+// options are what Create may be told. The zero value of each means that it was not given.
+type options struct {
+	cipher              blockcipher.Algorithm
+	allowKeystreamReuse bool
+	owner               *volume.Owner
+	key                 string
+}
+
+func parseOptions(given map[string]string) (options, error) {
+	var o options
+	seen := map[string]bool{}
+	for _, spelling := range slices.Sorted(maps.Keys(given)) {
+		if len(spelling) > maxOption || len(given[spelling]) > maxOption {
+			return o, fmt.Errorf("an option's name or value is longer than the limit of %d bytes", maxOption)
+		}
+		name := strings.ToLower(strings.TrimSpace(spelling))
+		if seen[name] {
+			return o, fmt.Errorf("option %s is given twice", name)
+		}
+		seen[name] = true
+		if err := o.set(name, strings.TrimSpace(given[spelling])); err != nil {
+			return o, fmt.Errorf("option %q: %w", name, err)
+		}
+	}
+	if o.cipher != 0 && o.cipher.ReusesKeystream() && !o.allowKeystreamReuse {
+		return o, failure.WithHint(
+			fmt.Errorf("%s reuses its keystream on every overwrite, so two snapshots can reveal the data", o.cipher),
+			"use an XTS cipher, or accept this with the option allow-keystream-reuse=true")
+	}
+	return o, nil
+}
+
+func (o *options) set(name, value string) (err error) {
+	switch name {
+	case "cipher":
+		o.cipher, err = blockcipher.Parse(value)
+	case "allow-keystream-reuse":
+		// docker volume create -o NAME sends an empty value.
+		if o.allowKeystreamReuse = value == ""; value != "" {
+			if o.allowKeystreamReuse, err = strconv.ParseBool(value); err != nil {
+				err = errors.New("it must be true or false")
+			}
+		}
+	case "owner":
+		o.owner, err = volume.ParseOwner(value)
+	case "key":
+		o.key, err = value, checkKeyName(value)
+	default:
+		err = errors.New("unknown option; the valid ones are " + validOptions)
+	}
+	return err
+}

@@ -1,0 +1,148 @@
+package docker
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/volume"
+)
+
+const (
+	// discardPrefix marks a store that is no volume, and that the next start destroys.
+	discardPrefix = ".discard-"
+	// deletePatience is how long Remove waits for the data to go. Podman gives a call 5 s.
+	deletePatience = 3 * time.Second
+)
+
+func (p *Plugin) discardPath() string { return filepath.Join(p.Root, discardPrefix+rand.Text()) }
+
+// remove destroys the volume. When it returns the keyring is gone, though a
+// large volume's ciphertext may still be being deleted.
+func (v *dockerVolume) remove(ctx context.Context) error {
+	if err := v.checkExists(); err != nil {
+		return err
+	}
+	discarded, err := v.discard(ctx)
+	if err == nil {
+		err = destroyKeyring(discarded)
+	}
+	if err != nil {
+		return fmt.Errorf("cannot remove volume %s: %w", v.name, err)
+	}
+	v.plugin.Logger.Info("removed", "volume", v.name)
+	deleted := make(chan struct{})
+	go func() {
+		defer close(deleted)
+		if err := os.RemoveAll(discarded); err != nil {
+			v.plugin.Logger.Error("cannot delete a removed volume's data; the next start tries again", "error", err)
+		}
+	}()
+	select {
+	case <-deleted:
+	case <-time.After(deletePatience):
+	}
+	return nil
+}
+
+// discard renames an unused store for good, which is the point of no return.
+func (v *dockerVolume) discard(ctx context.Context) (string, error) {
+	if inUse, err := v.settle(ctx); err != nil {
+		return "", err
+	} else if inUse {
+		return "", failure.New(failure.Busy, "it is in use").
+			WithHint("stop its containers; if none runs, release it with 'tdefs unmount'")
+	}
+	table, err := mountinfo.Read()
+	if err != nil {
+		return "", err
+	}
+	for _, m := range table {
+		if mountinfo.Within(m.Point, v.store) {
+			return "", fmt.Errorf("another file system is mounted at %s", m.Point)
+		}
+	}
+	// A store too damaged to open cannot be in use, and must be removable.
+	if store, err := volume.Open(v.store); err == nil {
+		defer store.Close() //nolint:errcheck // only locked
+		if err := store.LockReadOnly(); err != nil {
+			return "", err
+		}
+	}
+	discarded := v.plugin.discardPath()
+	if err := os.Rename(v.store, discarded); err != nil {
+		return "", err
+	}
+	// Otherwise a crash could bring the volume back without its keyring.
+	return discarded, syncDir(v.plugin.Root)
+}
+
+// destroyKeyring durably deletes a store's keyring, and any copy of it that an
+// interrupted update left.
+func destroyKeyring(store string) error {
+	entries, err := os.ReadDir(store)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		if !strings.Contains(entry.Name(), volume.KeyringName) || entry.IsDir() {
+			continue
+		}
+		path := filepath.Join(store, entry.Name())
+		if entry.Type().IsRegular() {
+			// Best effort: a full copy-on-write file system refuses it.
+			_ = overwrite(path)
+		}
+		if err := os.Remove(path); err != nil {
+			return err
+		}
+	}
+	return syncDir(store)
+}
+
+// overwrite zeroes a file in place, unless it has another link: that may be a backup's.
+func overwrite(path string) error {
+	const limit = 16 << 20 // far above any keyring's size
+	f, err := os.OpenFile(path, os.O_WRONLY|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return err
+	}
+	var st unix.Stat_t
+	if err = unix.Fstat(int(f.Fd()), &st); err == nil && st.Nlink == 1 {
+		_, err = f.Write(make([]byte, min(st.Size, limit)))
+	}
+	return errors.Join(err, f.Sync(), f.Close())
+}
+
+// leftovers lists the stores that an earlier process was making or destroying.
+// It must be called before the first request, which may add one in the making.
+func (p *Plugin) leftovers() ([]string, error) {
+	entries, err := os.ReadDir(p.Root)
+	var stores []string
+	for _, entry := range entries {
+		if entry.IsDir() && strings.HasPrefix(entry.Name(), discardPrefix) {
+			stores = append(stores, filepath.Join(p.Root, entry.Name()))
+		}
+	}
+	return stores, err
+}
+
+// destroy destroys discarded stores: all the keyrings first, as that is quick.
+func (p *Plugin) destroy(stores []string) {
+	for _, step := range []func(string) error{destroyKeyring, os.RemoveAll} {
+		for _, store := range stores {
+			if err := step(store); err != nil {
+				p.Logger.Error("cannot finish removing a volume", "error", err)
+			}
+		}
+	}
+}

@@ -1,0 +1,203 @@
+// Package status reports on a volume without its keys: whether it is mounted
+// and alive, and how much of it is under each generation.
+package status
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/daemon/control"
+	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mountpoint"
+	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/keys"
+)
+
+// State is what a volume is doing.
+type State string
+
+// The states of a volume.
+const (
+	Unmounted  State = "unmounted"
+	Mounted    State = "mounted"
+	Unmounting State = "unmounting" // the daemon is making its last sync
+	Locked     State = "locked"     // by another command, such as import
+	Importing  State = "importing"  // an import has not finished
+
+	Dead    = State(mountpoint.Dead)
+	Hung    = State(mountpoint.Hung)
+	Failing = State(mountpoint.Fault)
+)
+
+// Report is the status of a volume. What could not be learned is left out,
+// and Warnings says why.
+type Report struct {
+	Store      string `json:"store"`
+	State      State  `json:"state"`
+	Mounted    bool   `json:"mounted"`
+	Alive      bool   `json:"alive"`
+	MountPoint string `json:"mount_point,omitempty"`
+	ReadOnly   bool   `json:"read_only"`
+
+	Volume         keys.ID               `json:"volume,omitzero"`
+	Cipher         blockcipher.Algorithm `json:"cipher,omitzero"`
+	KeystreamReuse bool                  `json:"keystream_reuse"`
+	Keyring        string                `json:"keyring,omitempty"`
+	Slots          int                   `json:"slots,omitempty"`
+	LogFile        string                `json:"log_file,omitempty"`
+
+	Daemon      *daemon.Status `json:"daemon,omitempty"`
+	Generations []Generation   `json:"generations"`
+	// Total is nil unless the files were counted.
+	Total    *Total   `json:"total,omitempty"`
+	Warnings []string `json:"warnings"`
+}
+
+// Options says how to make a Report.
+type Options struct {
+	Keyring string // if not the store's own, or the one that its daemon used
+	Quick   bool   // do not count the files
+}
+
+// Of reports on the volume whose store or mount point is path.
+func Of(ctx context.Context, path string, o Options) (*Report, error) {
+	r := &Report{Store: path, State: Unmounted, Generations: []Generation{}, Warnings: []string{}}
+	// Asked first, because opening a hung mount would never return.
+	mount, err := mountpoint.Find(path)
+	if err == nil {
+		r.Store = mount.Source
+		r.probe(mount)
+	} else if m, err := mountinfo.Containing(path); err == nil && m.IsTdefs() {
+		return nil, failure.New(failure.Failed, "%s is neither a store nor a mount point", path).
+			WithHint("it lies in the tdefs mount at %s", m.Point)
+	}
+	store, err := volume.Open(r.Store)
+	switch {
+	case err != nil && r.Mounted:
+		r.warn("%v", err)
+		return r, nil
+	case errors.Is(err, volume.ErrNotStore):
+		return nil, failure.New(failure.Failed, "%s is not a tdefs store, and no volume is mounted on it", path).
+			WithHint("if it is a mount point, give the store instead")
+	case err != nil:
+		return nil, err
+	}
+	defer store.Close() //nolint:errcheck // not locked
+	r.Store = store.Path()
+	if err := r.findHolder(ctx, store); err != nil {
+		return nil, err
+	}
+	if err := r.readKeyring(store, o.Keyring); err != nil {
+		return nil, err
+	}
+	if log := filepath.Join(r.Store, daemon.LogName); r.Daemon == nil {
+		if _, err := os.Lstat(log); err == nil {
+			r.LogFile = log
+		}
+	}
+	if o.Quick {
+		return r, nil
+	}
+	return r, r.count(store)
+}
+
+func (r *Report) warn(format string, args ...any) {
+	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (r *Report) probe(m mountinfo.Mount) {
+	r.Mounted, r.MountPoint, r.ReadOnly = true, m.Point, m.ReadOnly()
+	state := mountpoint.Probe(m.Point)
+	if r.State, r.Alive = State(state), state == mountpoint.Alive; r.Alive {
+		r.State = Mounted
+	}
+}
+
+// findHolder learns who has the store, and where it is mounted.
+func (r *Report) findHolder(ctx context.Context, store *volume.Store) error {
+	table, err := mountinfo.Read()
+	if err != nil {
+		return err
+	}
+	// A dead mount may remain beside a live one.
+	if !r.Mounted {
+		for _, m := range table.OfStore(r.Store) {
+			if r.probe(m); r.State != Dead {
+				break
+			}
+		}
+	}
+	if r.State == Hung || r.State == Dead {
+		return nil
+	}
+	status, err := daemon.Query(ctx, store)
+	if err == nil {
+		r.Daemon, r.LogFile = &status, status.LogFile
+		if status.Closing {
+			r.State = Unmounting
+		} else if !r.Mounted {
+			r.State, r.Mounted, r.Alive, r.MountPoint, r.ReadOnly = Mounted, true, true, status.MountPoint, status.ReadOnly
+			r.warn("the mount is not in this namespace's mount table under the store's path; only its daemon was asked")
+		}
+		return nil
+	}
+	if r.Mounted || !errors.Is(err, control.ErrNoDaemon) {
+		r.warn("cannot reach the daemon: %v", err)
+	}
+	if r.Mounted {
+		return nil
+	}
+	inUse, err := store.InUse()
+	if store.Importing() {
+		r.State = Importing
+	} else if inUse {
+		r.State = Locked
+	}
+	return err
+}
+
+func (r *Report) readKeyring(store *volume.Store, path string) error {
+	var err error
+	if r.Volume, err = store.ID(); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	r.Keyring = store.KeyringPath()
+	if r.Daemon != nil {
+		r.Keyring = r.Daemon.Keyring
+		r.setCipher(r.Daemon.Cipher)
+	}
+	r.Keyring = cmp.Or(path, r.Keyring)
+	keyring, err := keys.Load(r.Keyring)
+	if err != nil && path == "" && (r.Mounted || errors.Is(err, fs.ErrNotExist)) {
+		r.Keyring = ""
+		r.warn("%v; if the keyring is kept elsewhere, name it with --keyring", err)
+		return nil
+	} else if err != nil {
+		return err
+	}
+	if err := store.CheckID(keyring.Volume()); err != nil {
+		return err
+	}
+	r.Volume, r.Slots = keyring.Volume(), len(keyring.Slots())
+	r.setCipher(keyring.Cipher())
+	for _, g := range keyring.Generations() {
+		state := Retired
+		if g.Current {
+			state = Current
+		}
+		r.Generations = append(r.Generations, Generation{ID: g.ID, State: state, Created: g.Created})
+	}
+	return nil
+}
+
+func (r *Report) setCipher(cipher blockcipher.Algorithm) {
+	r.Cipher, r.KeystreamReuse = cipher, cipher.ReusesKeystream()
+}
