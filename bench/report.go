@@ -17,7 +17,7 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/dev/pgcluster"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 // report is the content of results.json.
@@ -82,7 +82,7 @@ func newReport(ctx context.Context, l *lab) *report {
 	noteFile("load at the start", "/proc/loadavg", `(\S+)`)
 	noteFile("kernel", "/proc/sys/kernel/osrelease", `(.*)`)
 	noteFile("fuse.enable_uring", "/sys/module/fuse/parameters/enable_uring", `(.*)`)
-	if m, err := mountinfo.Containing(l.work); err == nil {
+	if m, err := mount.Containing(l.work); err == nil {
 		note("file system", m.Type+" "+strings.Join(m.SuperOptions, ","))
 	}
 	noteOutput("tdefs", l.binary, "--version")

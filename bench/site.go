@@ -14,7 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/dev/child"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 const (
@@ -121,7 +121,7 @@ func (s *site) mount(ctx context.Context, daemon *exec.Cmd, end *cleanups) error
 }
 
 func (s *site) mounted() bool {
-	table, err := mountinfo.Read()
+	table, err := mount.ReadTable()
 	_, found := table.At(s.dir)
 	return err == nil && found
 }

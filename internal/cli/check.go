@@ -11,7 +11,7 @@ import (
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/ops/check"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 func checkCommand() *cli.Command {
@@ -47,7 +47,7 @@ Examples:
 	}
 }
 
-func runCheck(c *cli.Context, store *volume.Store) error {
+func runCheck(c *cli.Context, store *store.Store) error {
 	options, err := checkOptions(c, store)
 	if err != nil {
 		return err
@@ -73,7 +73,7 @@ func runCheck(c *cli.Context, store *volume.Store) error {
 	return nil
 }
 
-func checkOptions(c *cli.Context, store *volume.Store) (o check.Options, err error) {
+func checkOptions(c *cli.Context, store *store.Store) (o check.Options, err error) {
 	o = check.Options{Repair: c.Bool("repair"), HeadersOnly: c.Bool("headers-only"), BinDir: c.String("bindir")}
 	if o.Keyring, err = keyringPath(c, store.Path()); err != nil {
 		return o, err

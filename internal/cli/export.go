@@ -4,7 +4,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/internal/ops/transfer"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -25,7 +25,7 @@ Example:
 	}
 }
 
-func runExport(c *cli.Context, store *volume.Store) error {
+func runExport(c *cli.Context, store *store.Store) error {
 	dir := c.Args().Get(1)
 	if err := store.LockReadOnly(); err != nil {
 		return err

@@ -7,7 +7,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/ops/transfer"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -32,7 +32,7 @@ Example:
 	}
 }
 
-func runImport(c *cli.Context, store *volume.Store) error {
+func runImport(c *cli.Context, store *store.Store) error {
 	dir := c.Args().Get(0)
 	if err := store.LockForImport(); err != nil {
 		return err
@@ -56,7 +56,7 @@ func runImport(c *cli.Context, store *volume.Store) error {
 }
 
 // runTransfer unlocks a store, runs an import or an export with a meter, and sums it up.
-func runTransfer(c *cli.Context, store *volume.Store, verb, where string,
+func runTransfer(c *cli.Context, store *store.Store, verb, where string,
 	run func(*keys.Set, transfer.Options) (transfer.Result, error),
 ) error {
 	unlocked, err := unlock(c, store)

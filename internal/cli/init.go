@@ -8,7 +8,7 @@ import (
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -49,28 +49,28 @@ func runInit(c *cli.Context) error {
 		return failure.New(failure.Usage, "%s", keystreamWarning(cipher)).
 			WithHint("use %s, or accept that with --allow-keystream-reuse", blockcipher.AES256XTS)
 	}
-	var owner *volume.Owner
+	var owner *store.Owner
 	if c.IsSet("owner") {
-		if owner, err = volume.ParseOwner(c.String("owner")); err != nil {
+		if owner, err = store.ParseOwner(c.String("owner")); err != nil {
 			return err
 		}
 	}
-	store := args[0]
+	dir := args[0]
 	// The secret comes first, so that Ctrl-C at the prompt leaves nothing behind.
-	if err := volume.CanCreate(store); err != nil {
+	if err := store.CanCreate(dir); err != nil {
 		return err
 	}
-	keyring, err := newKeyring(c, store, cipher)
+	keyring, err := newKeyring(c, dir, cipher)
 	if err != nil {
 		return err
 	}
-	err = volume.Create(store, owner, func(string) (keys.ID, error) {
+	err = store.Create(dir, owner, func(string) (keys.ID, error) {
 		return keyring.Volume(), keyring.Save(keyring.Path())
 	})
 	if err != nil {
 		return err
 	}
-	say(c, "Created a volume in %s, encrypted with %s.", store, cipher)
+	say(c, "Created a volume in %s, encrypted with %s.", dir, cipher)
 	say(c, "If you lose the keyring (%s) or its secret, you lose the data.", keyring.Path())
 	say(c, "Keep a copy with 'tdefs key backup', and a second way in with 'tdefs key add --recovery'.")
 	if cipher.ReusesKeystream() {

@@ -7,7 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 func keyBackupCommand() *cli.Command {
@@ -30,7 +30,7 @@ func keyBackup(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	store, err := volume.Open(args[0])
+	store, err := store.Open(args[0])
 	if err != nil {
 		return err
 	}

@@ -15,7 +15,7 @@ import (
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/ops/rekey"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -51,8 +51,8 @@ Examples:
 
 // onGenerations returns the action of a command that changes a store's
 // generations, through its daemon or else under its lock.
-func onGenerations(action func(*cli.Context, *rekey.Volume, *volume.Store) error) cli.ActionFunc {
-	return onStore(func(c *cli.Context, store *volume.Store) error {
+func onGenerations(action func(*cli.Context, *rekey.Volume, *store.Store) error) cli.ActionFunc {
+	return onStore(func(c *cli.Context, store *store.Store) error {
 		keyring, err := unlock(c, store)
 		if err != nil {
 			return err
@@ -65,7 +65,7 @@ func onGenerations(action func(*cli.Context, *rekey.Volume, *volume.Store) error
 	})
 }
 
-func keyRotate(c *cli.Context, v *rekey.Volume, store *volume.Store) error {
+func keyRotate(c *cli.Context, v *rekey.Volume, store *store.Store) error {
 	id, err := v.Rotate(c.Context)
 	if err != nil {
 		return err
@@ -75,7 +75,7 @@ func keyRotate(c *cli.Context, v *rekey.Volume, store *volume.Store) error {
 	return nil
 }
 
-func keyPrune(c *cli.Context, v *rekey.Volume, _ *volume.Store) error {
+func keyPrune(c *cli.Context, v *rekey.Volume, _ *store.Store) error {
 	warn(c, "a backup, snapshot or clone from before the last re-key needs the retired generations;")
 	warn(c, "after this, only a copy of the keyring from before now can open it")
 	if !c.Bool("yes") && term.IsTerminal(int(os.Stdin.Fd())) {

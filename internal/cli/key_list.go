@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/blockcipher"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -32,7 +32,7 @@ type keyListReport struct {
 	Generations []keys.Generation     `json:"generations"`
 }
 
-func keyList(c *cli.Context, store *volume.Store) error {
+func keyList(c *cli.Context, store *store.Store) error {
 	keyring, err := loadKeyring(c, store)
 	if err != nil {
 		return err

@@ -8,7 +8,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/ops/restore"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -28,7 +28,7 @@ Examples:
 	}
 }
 
-func keyRestore(c *cli.Context, store *volume.Store) error {
+func keyRestore(c *cli.Context, store *store.Store) error {
 	file := c.Args().Get(0)
 	path, err := keyringPath(c, store.Path())
 	if err != nil {
@@ -70,7 +70,7 @@ func warnOfReplaced(c *cli.Context, keyring *keys.Keyring) {
 }
 
 // unlockBackup opens the backup in file with the secret of the keyring at path.
-func unlockBackup(c *cli.Context, store *volume.Store, file, path string) (*keys.Unlocked, error) {
+func unlockBackup(c *cli.Context, store *store.Store, file, path string) (*keys.Unlocked, error) {
 	source, err := unlockSource(c)
 	if err != nil {
 		return nil, err

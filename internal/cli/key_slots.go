@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -66,7 +66,7 @@ func slotFlags(nameUsage string) []cli.Flag {
 	})
 }
 
-func keyAdd(c *cli.Context, store *volume.Store) error {
+func keyAdd(c *cli.Context, store *store.Store) error {
 	name := c.String("name")
 	if name == "" {
 		return usageError(c, "missing --name")
@@ -88,7 +88,7 @@ func keyAdd(c *cli.Context, store *volume.Store) error {
 	return nil
 }
 
-func keyChange(c *cli.Context, store *volume.Store) error {
+func keyChange(c *cli.Context, store *store.Store) error {
 	if c.IsSet("name") && c.String("name") == "" {
 		return usageError(c, "--name is empty")
 	}
@@ -116,7 +116,7 @@ func keyChange(c *cli.Context, store *volume.Store) error {
 	return nil
 }
 
-func keyRemove(c *cli.Context, store *volume.Store) error {
+func keyRemove(c *cli.Context, store *store.Store) error {
 	name := c.String("name")
 	if name == "" {
 		return usageError(c, "missing --name")
@@ -174,7 +174,7 @@ func tellOfSlot(c *cli.Context, format string, args ...any) {
 	}
 }
 
-func tellRevocationLimits(c *cli.Context, store *volume.Store) {
+func tellRevocationLimits(c *cli.Context, store *store.Store) {
 	tellOfSlot(c, "This re-encrypts nothing and does not protect old backups: the old secret and")
 	tellOfSlot(c, "an old copy of the keyring still open the data, new writes included.")
 	tellOfSlot(c, "If the secret has leaked, replace the master key too: tdefs rekey %s", shellWord(store.Path()))

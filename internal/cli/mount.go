@@ -11,7 +11,7 @@ import (
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -81,7 +81,7 @@ func prepareMount(c *cli.Context, storeDir, point string) (daemon.Config, *keys.
 	if err != nil {
 		return config, nil, err
 	}
-	store, err := volume.Open(storeDir)
+	store, err := store.Open(storeDir)
 	if err != nil {
 		return config, nil, err
 	}

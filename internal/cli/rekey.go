@@ -14,7 +14,7 @@ import (
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/ops/rekey"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 func rekeyCommand() *cli.Command {
@@ -35,7 +35,7 @@ Examples:
 			if c.IsSet("rate") && !ok {
 				return usageError(c, "--rate %q is not a number of bytes above zero, such as 50M", c.String("rate"))
 			}
-			return onGenerations(func(c *cli.Context, v *rekey.Volume, store *volume.Store) error {
+			return onGenerations(func(c *cli.Context, v *rekey.Volume, store *store.Store) error {
 				return runRekey(c, v, store, rate)
 			})(c)
 		},
@@ -57,7 +57,7 @@ func parseRate(text string) (int64, bool) {
 	return int64(rate), true
 }
 
-func runRekey(c *cli.Context, v *rekey.Volume, store *volume.Store, rate int64) error {
+func runRekey(c *cli.Context, v *rekey.Volume, store *store.Store, rate int64) error {
 	ctx, stop := signal.NotifyContext(c.Context, unix.SIGINT, unix.SIGTERM)
 	defer stop()
 	resumed, err := v.Begin(ctx)

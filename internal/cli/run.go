@@ -19,7 +19,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountpoint"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 // The codes with which a shell reports on a command that did not exit by itself.
@@ -135,7 +135,7 @@ func cameFromKeyboard(sig os.Signal) bool {
 // endRun unmounts, and leaves the mount point as run found it.
 func endRun(ctx context.Context, status daemon.Status) error {
 	mounted := func() bool {
-		_, err := mountpoint.Find(status.MountPoint)
+		_, err := mount.Find(status.MountPoint)
 		return err == nil
 	}
 	var err error
@@ -149,7 +149,7 @@ func endRun(ctx context.Context, status daemon.Status) error {
 		return failure.WithHint(err, "the volume stays mounted; when it is free, run: tdefs unmount %s", shellWord(status.MountPoint))
 	}
 	if status.Guard.Set {
-		err = cmp.Or(err, mountpoint.Unguard(status.MountPoint))
+		err = cmp.Or(err, mount.Unguard(status.MountPoint))
 	}
 	return err
 }

@@ -6,11 +6,11 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 // A storeAction gets a store that is open but not locked.
-type storeAction func(*cli.Context, *volume.Store) error
+type storeAction func(*cli.Context, *store.Store) error
 
 // onStore returns the action of a command whose one argument is a store.
 func onStore(action storeAction) cli.ActionFunc { return onStoreAmong(action, "STORE") }
@@ -22,7 +22,7 @@ func onStoreAmong(action storeAction, names ...string) cli.ActionFunc {
 		if err != nil {
 			return err
 		}
-		store, err := volume.Open(args[slices.Index(names, "STORE")])
+		store, err := store.Open(args[slices.Index(names, "STORE")])
 		if err != nil {
 			return err
 		}

@@ -10,7 +10,7 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -20,9 +20,9 @@ import (
 func unlockSource(c *cli.Context) (keysource.Source, error) { return sourceFromFlags(c, "") }
 
 // keyringPath returns --keyring, or else the usual place in a store's directory.
-func keyringPath(c *cli.Context, store string) (string, error) {
+func keyringPath(c *cli.Context, dir string) (string, error) {
 	if !c.IsSet("keyring") {
-		return filepath.Join(store, volume.KeyringName), nil
+		return filepath.Join(dir, store.KeyringName), nil
 	}
 	if c.String("keyring") == "" {
 		return "", usageError(c, "--keyring is empty")
@@ -31,7 +31,7 @@ func keyringPath(c *cli.Context, store string) (string, error) {
 }
 
 // loadKeyring reads a store's keyring without a secret, and refuses another volume's.
-func loadKeyring(c *cli.Context, store *volume.Store) (*keys.Keyring, error) {
+func loadKeyring(c *cli.Context, store *store.Store) (*keys.Keyring, error) {
 	path, err := keyringPath(c, store.Path())
 	if err != nil {
 		return nil, err
@@ -49,7 +49,7 @@ func loadKeyring(c *cli.Context, store *volume.Store) (*keys.Keyring, error) {
 // unlock opens a store's keyring as the UNLOCK flags say. It may prompt. The
 // result's Set holds the keys; a caller that takes the store's lock afterwards
 // should Reload, in case they were rotated in between.
-func unlock(c *cli.Context, store *volume.Store) (*keys.Unlocked, error) {
+func unlock(c *cli.Context, store *store.Store) (*keys.Unlocked, error) {
 	source, err := unlockSource(c)
 	if err != nil {
 		return nil, err
@@ -69,7 +69,7 @@ func unlock(c *cli.Context, store *volume.Store) (*keys.Unlocked, error) {
 // checkUpToDate refuses to make files with a copy of the store's keyring whose
 // current generation is another. The store's own may lack that one, or have
 // retired it because a revoked secret knows it.
-func checkUpToDate(store *volume.Store, keyring *keys.Keyring) error {
+func checkUpToDate(store *store.Store, keyring *keys.Keyring) error {
 	if keyring.Path() == store.KeyringPath() {
 		return nil
 	}

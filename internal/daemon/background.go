@@ -20,7 +20,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -73,10 +73,10 @@ func Start(ctx context.Context, config Config, set *keys.Set) (Status, error) {
 // forBackground makes the paths independent of the working directory, and
 // chooses a log.
 func (c Config) forBackground(volume keys.ID) (_ Config, warnings []string, err error) {
-	if c.Store, err = mountinfo.Resolve(c.Store); err != nil {
+	if c.Store, err = mount.Resolve(c.Store); err != nil {
 		return c, nil, fmt.Errorf("cannot open the store: %w", err)
 	}
-	if point, err := mountinfo.Resolve(c.MountPoint); err == nil {
+	if point, err := mount.Resolve(c.MountPoint); err == nil {
 		c.MountPoint = point // otherwise the daemon says what is wrong with it
 	}
 	if c.LogFile == "" {

@@ -14,9 +14,8 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/mountpoint"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 const (
@@ -30,7 +29,7 @@ const (
 
 // Query asks the daemon of a store about itself. The error is
 // control.ErrNoDaemon if there is none.
-func Query(ctx context.Context, store *volume.Store) (Status, error) {
+func Query(ctx context.Context, store *store.Store) (Status, error) {
 	ctx, cancel := context.WithTimeout(ctx, answerPatience)
 	defer cancel()
 	return control.Get[Status](ctx, control.NewClient(store.Dir()), "/status")
@@ -39,7 +38,7 @@ func Query(ctx context.Context, store *volume.Store) (Status, error) {
 // Preflight finds the usual reasons why a mount would fail, so that nobody is
 // asked for a secret in vain. It clears a dead mount, and waits for a daemon
 // that is making its last sync.
-func Preflight(ctx context.Context, store *volume.Store, point string) error {
+func Preflight(ctx context.Context, store *store.Store, point string) error {
 	if status, err := Query(ctx, store); err == nil && !status.Closing {
 		return failure.New(failure.Busy, "store %s is already mounted at %s (pid %d)", store.Path(), status.MountPoint, status.PID).
 			WithHint("unmount it first, with 'tdefs unmount'")
@@ -48,7 +47,7 @@ func Preflight(ctx context.Context, store *volume.Store, point string) error {
 			return err
 		}
 	}
-	_, err := mountpoint.Prepare(point, store.Path())
+	_, err := mount.Prepare(point, store.Path())
 	return err
 }
 
@@ -56,15 +55,15 @@ func Preflight(ctx context.Context, store *volume.Store, point string) error {
 // its store is synced and unlocked. The error has the code failure.Busy if the
 // mount is in use, or lives on in another place.
 func Unmount(ctx context.Context, path string) error {
-	m, err := mountpoint.Find(path)
+	m, err := mount.Find(path)
 	if err != nil {
 		return err
 	}
-	store, err := volume.Open(m.Source)
+	store, err := store.Open(m.Source)
 	if err != nil {
 		// The store has been moved, or belongs to another namespace or user.
-		dead := mountpoint.Probe(m.Point) == mountpoint.Dead
-		if unmountErr := mountpoint.Unmount(m); unmountErr != nil || dead {
+		dead := mount.Probe(m.Point) == mount.Dead
+		if unmountErr := mount.Unmount(m); unmountErr != nil || dead {
 			return unmountErr
 		}
 		return failure.WithHint(fmt.Errorf("unmounted %s, but cannot wait for its last sync: %w", m.Point, err),
@@ -84,7 +83,7 @@ func Unmount(ctx context.Context, path string) error {
 		return unmountUnattended(ctx, store, m)
 	}
 	defer result.Close() //nolint:errcheck // only read
-	if err := mountpoint.Unmount(m); err != nil {
+	if err := mount.Unmount(m); err != nil {
 		return err
 	}
 	done := make(chan error, 1)
@@ -116,7 +115,7 @@ func readResult(body io.Reader, status Status) error {
 
 // awaitEnd waits for as long as the daemon is syncing, but not for a mount
 // that lives on elsewhere.
-func awaitEnd(ctx context.Context, store *volume.Store, m mountinfo.Mount, done <-chan error) error {
+func awaitEnd(ctx context.Context, store *store.Store, m mount.Entry, done <-chan error) error {
 	for start := time.Now(); ; {
 		select {
 		case err := <-done:
@@ -133,8 +132,8 @@ func awaitEnd(ctx context.Context, store *volume.Store, m mountinfo.Mount, done 
 	}
 }
 
-func livesOn(m mountinfo.Mount) error {
-	point, holder, found := mountpoint.Elsewhere(m)
+func livesOn(m mount.Entry) error {
+	point, holder, found := mount.Elsewhere(m)
 	switch {
 	case !found:
 		return nil
@@ -148,9 +147,9 @@ func livesOn(m mountinfo.Mount) error {
 
 // unmountUnattended does the daemon's part too, because it is dead or cannot
 // be reached.
-func unmountUnattended(ctx context.Context, store *volume.Store, m mountinfo.Mount) error {
-	dead := mountpoint.Probe(m.Point) == mountpoint.Dead
-	if err := mountpoint.Unmount(m); err != nil {
+func unmountUnattended(ctx context.Context, store *store.Store, m mount.Entry) error {
+	dead := mount.Probe(m.Point) == mount.Dead
+	if err := mount.Unmount(m); err != nil {
 		return err
 	}
 	// With a dead mount, whoever holds the lock now has nothing to do with it.

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon/harden"
-	"github.com/tdefs/tdefs/internal/mountpoint"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -43,7 +43,7 @@ type Status struct {
 	Generation keys.ID               `json:"generation"` // the one that new files get
 	LogFile    string                `json:"log_file,omitempty"`
 	Metrics    string                `json:"metrics,omitempty"` // the address listened on
-	Guard      mountpoint.Guard      `json:"immutable_flag"`
+	Guard      mount.Guard           `json:"immutable_flag"`
 	Hardening  harden.Report         `json:"hardening"`
 	// Warnings are what went wrong at the start without preventing the mount.
 	Warnings []string `json:"warnings,omitempty"`

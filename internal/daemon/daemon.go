@@ -22,10 +22,9 @@ import (
 	"github.com/tdefs/tdefs/internal/daemon/logfile"
 	"github.com/tdefs/tdefs/internal/daemon/metrics"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/mountpoint"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/ops/rekey"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -37,9 +36,9 @@ const minProcs = 8
 type daemon struct {
 	config  Config
 	status  Status
-	store   *volume.Store
+	store   *store.Store
 	server  *fusefs.Server
-	mount   mountinfo.Mount
+	mount   mount.Entry
 	log     *slog.Logger
 	logFile *logfile.Log
 	metrics *metrics.Registry
@@ -98,7 +97,7 @@ func (d *daemon) start() (err error) {
 	if err := d.lockStore(); err != nil {
 		return err
 	}
-	if d.status.MountPoint, err = mountpoint.Prepare(d.config.MountPoint, d.store.Path()); err != nil {
+	if d.status.MountPoint, err = mount.Prepare(d.config.MountPoint, d.store.Path()); err != nil {
 		return err
 	}
 	if err := d.openLog(); err != nil {
@@ -118,7 +117,7 @@ func (d *daemon) start() (err error) {
 		}
 		options.Wrap = d.metrics.Wrap
 	}
-	d.status.Guard, err = mountpoint.Claim(d.status.MountPoint, d.store.Path(), func() (err error) {
+	d.status.Guard, err = mount.Claim(d.status.MountPoint, d.store.Path(), func() (err error) {
 		d.server, err = fusefs.Mount(d.status.MountPoint, options)
 		return err
 	})
@@ -127,13 +126,13 @@ func (d *daemon) start() (err error) {
 	}
 	// The mount is up, so nothing may fail from here on. If someone has already
 	// unmounted it, Wait returns at once.
-	d.mount, _ = mountpoint.Find(d.status.MountPoint)
+	d.mount, _ = mount.Find(d.status.MountPoint)
 	d.status.Device = device(d.mount)
 	return nil
 }
 
 func (d *daemon) lockStore() (err error) {
-	if d.store, err = volume.Open(d.config.Store); err != nil {
+	if d.store, err = store.Open(d.config.Store); err != nil {
 		return err
 	}
 	if err := d.store.CheckID(d.firstKeys.Volume()); err != nil {
@@ -192,7 +191,7 @@ func (d *daemon) unmountOnSignal(stop <-chan os.Signal) {
 			return
 		case sig := <-stop:
 			d.log.Info("unmounting", "signal", unix.SignalName(sig.(unix.Signal)))
-			if err := mountpoint.Unmount(d.mount); err != nil {
+			if err := mount.Unmount(d.mount); err != nil {
 				d.log.Warn("still mounted; signal again once the mount is free", "error", err)
 				continue
 			}
@@ -241,4 +240,4 @@ func (d *daemon) release() error {
 	return d.store.Close()
 }
 
-func device(m mountinfo.Mount) string { return fmt.Sprintf("%d:%d", m.Major, m.Minor) }
+func device(m mount.Entry) string { return fmt.Sprintf("%d:%d", m.Major, m.Minor) }

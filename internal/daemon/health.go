@@ -17,8 +17,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
-	"github.com/tdefs/tdefs/internal/mountpoint"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/tweak"
 )
 
@@ -82,7 +82,7 @@ func (d *daemon) checkHealth() error {
 	return err
 }
 
-// checkMount asks from another process; mountpoint.Probe says why.
+// checkMount asks from another process; mount.Probe says why.
 func (d *daemon) checkMount() error {
 	ctx, cancel := context.WithTimeout(context.Background(), healthTimeout)
 	defer cancel()
@@ -98,14 +98,14 @@ func (d *daemon) checkMount() error {
 // ProbeMount checks that the mount with a device number is at point, and that
 // requests pass through the kernel to its daemon and on to the store.
 func ProbeMount(point, wantDevice string) error {
-	m, err := mountpoint.Find(point)
+	m, err := mount.Find(point)
 	if err != nil {
 		return err
 	}
 	if device(m) != wantDevice {
 		return fmt.Errorf("%s now holds another mount, of %s", point, m.Source)
 	}
-	if state := mountpoint.Probe(point); state != mountpoint.Alive {
+	if state := mount.Probe(point); state != mount.Alive {
 		return fmt.Errorf("%s is %s", point, state)
 	}
 	return nil
@@ -125,7 +125,7 @@ func (d *daemon) checkStore() error {
 }
 
 func (d *daemon) listData() error {
-	dir, err := volume.OpenAt(d.store.Data(), ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
+	dir, err := store.OpenAt(d.store.Data(), ".", unix.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
@@ -169,12 +169,12 @@ func (d *daemon) roundTrip() error {
 
 func (d *daemon) namelessFile() (*os.File, error) {
 	dir := d.store.Dir()
-	f, err := volume.OpenAt(dir, ".", unix.O_RDWR|unix.O_TMPFILE, 0o600)
+	f, err := store.OpenAt(dir, ".", unix.O_RDWR|unix.O_TMPFILE, 0o600)
 	if !errors.Is(err, unix.EOPNOTSUPP) {
 		return f, err
 	}
 	_ = unix.Unlinkat(int(dir.Fd()), healthName, 0) // left by a crash, if present
-	if f, err = volume.OpenAt(dir, healthName, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600); err == nil {
+	if f, err = store.OpenAt(dir, healthName, unix.O_RDWR|unix.O_CREAT|unix.O_EXCL, 0o600); err == nil {
 		_ = unix.Unlinkat(int(dir.Fd()), healthName, 0) // or else by the next check
 	}
 	return f, err

@@ -9,7 +9,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon/logfile"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -62,8 +62,8 @@ func (d *daemon) openLog() error {
 
 func (d *daemon) openLogFile(path string) (err error) {
 	// Writing to the bare mount point would leave it unusable next time.
-	if dir, err := mountinfo.Resolve(filepath.Dir(path)); err == nil &&
-		(mountinfo.Within(dir, d.status.MountPoint) || mountinfo.Within(dir, d.store.Data().Name())) {
+	if dir, err := mount.Resolve(filepath.Dir(path)); err == nil &&
+		(mount.Within(dir, d.status.MountPoint) || mount.Within(dir, d.store.Data().Name())) {
 		return failure.New(failure.Usage, "the log %s cannot be inside the volume", path)
 	}
 	d.logFile, err = logfile.Open(path, logLimit)

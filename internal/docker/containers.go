@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 // inContainer reports whether any process has the file system of own, the
@@ -16,13 +16,13 @@ import (
 // Copies of own itself do not count. Every service with a mount namespace has
 // one, and so has a container that is given the host's whole tree; they differ
 // in the start of the path but not in its end.
-func inContainer(own mountinfo.Mount) (bool, error) {
+func inContainer(own mount.Entry) (bool, error) {
 	processes, err := os.ReadDir("/proc")
 	if err != nil {
 		return false, err
 	}
 	ending := "/" + filepath.Base(filepath.Dir(own.Point)) + "/" + mountpointName
-	elsewhere := func(m mountinfo.Mount) bool { return m.SameFileSystem(own) && !strings.HasSuffix(m.Point, ending) }
+	elsewhere := func(m mount.Entry) bool { return m.SameFileSystem(own) && !strings.HasSuffix(m.Point, ending) }
 	seen := map[string]bool{}
 	for _, process := range processes {
 		pid, err := strconv.Atoi(process.Name())
@@ -34,7 +34,7 @@ func inContainer(own mountinfo.Mount) (bool, error) {
 		if namespace != "" && seen[namespace] {
 			continue
 		}
-		table, err := mountinfo.ReadProcess(pid)
+		table, err := mount.ReadTableOf(pid)
 		if err != nil {
 			continue // it has ended
 		}

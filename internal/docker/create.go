@@ -10,7 +10,7 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -72,7 +72,7 @@ func (v *dockerVolume) makeStore(ctx context.Context, o options) error {
 		return err
 	}
 	staging := v.plugin.discardPath()
-	err = volume.Create(staging, o.owner, func(path string) (keys.ID, error) { return keyring.Volume(), keyring.Save(path) })
+	err = store.Create(staging, o.owner, func(path string) (keys.ID, error) { return keyring.Volume(), keyring.Save(path) })
 	if err != nil {
 		return err
 	}

@@ -16,7 +16,7 @@ import (
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/dev/child"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -178,7 +178,7 @@ func (p *plugin) store(name string) string { return filepath.Join(p.root, name) 
 // daemonPid returns the process that serves a mounted volume.
 func (p *plugin) daemonPid(name string) int {
 	p.t.Helper()
-	store, err := volume.Open(p.store(name))
+	store, err := store.Open(p.store(name))
 	testenv.Must(p.t, err)
 	defer store.Close() //nolint:errcheck // not locked
 	status, err := daemon.Query(p.t.Context(), store)

@@ -10,9 +10,8 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/mountpoint"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 // exitPatience is how long a daemon whose mount is gone may take to release its store.
@@ -26,41 +25,41 @@ const (
 	dead      mountState = "dead"
 )
 
-type mount struct {
-	mountinfo.Mount
+type foundMount struct {
+	mount.Entry
 	state mountState
 }
 
 func (v *dockerVolume) claims() (claims, error) { return loadClaims(v.claimsPath(), v.plugin.started) }
 
-func (v *dockerVolume) findMount() (mount, error) {
-	table, err := mountinfo.Read()
+func (v *dockerVolume) findMount() (foundMount, error) {
+	table, err := mount.ReadTable()
 	if err != nil {
-		return mount{}, err
+		return foundMount{}, err
 	}
 	return v.mountIn(table)
 }
 
 // mountIn tells a live mount from a dead one by the store's lock, since a
 // request to the mount could hang.
-func (v *dockerVolume) mountIn(table mountinfo.Table) (mount, error) {
+func (v *dockerVolume) mountIn(table mount.Table) (foundMount, error) {
 	m, ok := table.At(v.mountpoint)
 	if !ok {
-		return mount{state: unmounted}, nil
+		return foundMount{state: unmounted}, nil
 	}
 	if !m.IsTdefs() || m.Source != v.store {
-		return mount{}, failure.WithHint(fmt.Errorf("%s is mounted at %s in its place", m.Source, m.Point),
+		return foundMount{}, failure.WithHint(fmt.Errorf("%s is mounted at %s in its place", m.Source, m.Point),
 			"unmount that, and give each plugin a --mount-dir of its own")
 	}
-	store, err := volume.Open(v.store)
+	store, err := store.Open(v.store)
 	if err != nil {
-		return mount{}, err
+		return foundMount{}, err
 	}
 	defer store.Close() //nolint:errcheck // not locked
 	if inUse, err := store.InUse(); !inUse {
-		return mount{m, dead}, err
+		return foundMount{m, dead}, err
 	}
-	return mount{m, served}, nil
+	return foundMount{m, served}, nil
 }
 
 // acquire mounts the volume if need be, and records a claim on it.
@@ -101,10 +100,10 @@ func (v *dockerVolume) ensureMounted(ctx context.Context) (claims, error) {
 		}
 		return nil, v.startDaemon(ctx)
 	}
-	switch mountpoint.Probe(v.mountpoint) {
-	case mountpoint.Hung:
+	switch mount.Probe(v.mountpoint) {
+	case mount.Hung:
 		return nil, failure.WithHint(errors.New("its process does not answer"), "see 'tdefs status %s'", v.store)
-	case mountpoint.Dead:
+	case mount.Dead:
 		v.plugin.Logger.Warn("replacing a dead mount; restart the containers that use it", "volume", v.name)
 		if err := v.startDaemon(ctx); err != nil {
 			return nil, err
@@ -114,7 +113,7 @@ func (v *dockerVolume) ensureMounted(ctx context.Context) (claims, error) {
 }
 
 func (v *dockerVolume) startDaemon(ctx context.Context) error {
-	store, err := volume.Open(v.store)
+	store, err := store.Open(v.store)
 	if err != nil {
 		return err
 	}
@@ -176,7 +175,7 @@ func (v *dockerVolume) settle(ctx context.Context) (inUse bool, err error) {
 		return true, err
 	}
 	if m.state == served {
-		if inUse, err := inContainer(m.Mount); err != nil || inUse {
+		if inUse, err := inContainer(m.Entry); err != nil || inUse {
 			return true, err
 		}
 	}
@@ -199,7 +198,7 @@ func (v *dockerVolume) unmount(ctx context.Context) (inUse bool, err error) {
 		return false, errors.Join(unmountErr, err)
 	}
 	// Another namespace kept a copy of the mount, which has just gone with the mount point.
-	store, err := volume.Open(v.store)
+	store, err := store.Open(v.store)
 	if err != nil {
 		return false, err
 	}
@@ -215,7 +214,7 @@ func (v *dockerVolume) unmount(ctx context.Context) (inUse bool, err error) {
 // clearMountDir removes the claims, and the bare mount point, so that no engine
 // can hand it to a container. It never descends into the mount point.
 func (v *dockerVolume) clearMountDir() error {
-	_ = mountpoint.Unguard(v.mountpoint) // if that matters, the removal fails
+	_ = mount.Unguard(v.mountpoint) // if that matters, the removal fails
 	for _, path := range []string{v.claimsPath(), v.claimsPath() + ".new", v.mountpoint, v.mountDir} {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return failure.WithHint(err, "whatever is in %s is not encrypted; move it away", v.mountDir)
@@ -231,7 +230,7 @@ func (p *Plugin) sweep(ctx context.Context) error {
 	if err != nil || len(entries) == 0 {
 		return err
 	}
-	table, err := mountinfo.Read()
+	table, err := mount.ReadTable()
 	if err != nil {
 		return err
 	}

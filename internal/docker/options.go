@@ -12,7 +12,7 @@ import (
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 const (
@@ -56,7 +56,7 @@ func checkKeyName(name string) error {
 type options struct {
 	cipher              blockcipher.Algorithm
 	allowKeystreamReuse bool
-	owner               *volume.Owner
+	owner               *store.Owner
 	key                 string
 }
 
@@ -96,7 +96,7 @@ func (o *options) set(name, value string) (err error) {
 			}
 		}
 	case "owner":
-		o.owner, err = volume.ParseOwner(value)
+		o.owner, err = store.ParseOwner(value)
 	case "key":
 		o.key, err = value, checkKeyName(value)
 	default:

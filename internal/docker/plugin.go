@@ -17,7 +17,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 const (
@@ -120,7 +120,7 @@ func (p *Plugin) makeDirs() (err error) {
 	if p.MountDir, err = privateDir(p.MountDir); err != nil {
 		return fmt.Errorf("cannot use the mount directory: %w", err)
 	}
-	if mountinfo.Within(p.MountDir, p.Root) || mountinfo.Within(p.Root, p.MountDir) {
+	if mount.Within(p.MountDir, p.Root) || mount.Within(p.Root, p.MountDir) {
 		return failure.New(failure.Usage, "the root %s and the mount directory %s overlap", p.Root, p.MountDir).
 			WithHint("keep them apart, or a backup of the root would hold plaintext")
 	}
@@ -134,7 +134,7 @@ func privateDir(path string) (string, error) {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return "", err
 	}
-	return mountinfo.Resolve(path)
+	return mount.Resolve(path)
 }
 
 // lockRoot keeps a second plugin out, which would destroy the stores that this one is making.

@@ -13,8 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 const (
@@ -62,17 +62,17 @@ func (v *dockerVolume) discard(ctx context.Context) (string, error) {
 		return "", failure.New(failure.Busy, "it is in use").
 			WithHint("stop its containers; if none runs, release it with 'tdefs unmount'")
 	}
-	table, err := mountinfo.Read()
+	table, err := mount.ReadTable()
 	if err != nil {
 		return "", err
 	}
 	for _, m := range table {
-		if mountinfo.Within(m.Point, v.store) {
+		if mount.Within(m.Point, v.store) {
 			return "", fmt.Errorf("another file system is mounted at %s", m.Point)
 		}
 	}
 	// A store too damaged to open cannot be in use, and must be removable.
-	if store, err := volume.Open(v.store); err == nil {
+	if store, err := store.Open(v.store); err == nil {
 		defer store.Close() //nolint:errcheck // only locked
 		if err := store.LockReadOnly(); err != nil {
 			return "", err
@@ -88,16 +88,16 @@ func (v *dockerVolume) discard(ctx context.Context) (string, error) {
 
 // destroyKeyring durably deletes a store's keyring, and any copy of it that an
 // interrupted update left.
-func destroyKeyring(store string) error {
-	entries, err := os.ReadDir(store)
+func destroyKeyring(dir string) error {
+	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return err
 	}
 	for _, entry := range entries {
-		if !strings.Contains(entry.Name(), volume.KeyringName) || entry.IsDir() {
+		if !strings.Contains(entry.Name(), store.KeyringName) || entry.IsDir() {
 			continue
 		}
-		path := filepath.Join(store, entry.Name())
+		path := filepath.Join(dir, entry.Name())
 		if entry.Type().IsRegular() {
 			// Best effort: a full copy-on-write file system refuses it.
 			_ = overwrite(path)
@@ -106,7 +106,7 @@ func destroyKeyring(store string) error {
 			return err
 		}
 	}
-	return syncDir(store)
+	return syncDir(dir)
 }
 
 // overwrite zeroes a file in place, unless it has another link: that may be a backup's.

@@ -14,7 +14,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -92,7 +92,7 @@ func writeKeyName(store, name string) error {
 }
 
 // unlock opens the volume's keyring.
-func (v *dockerVolume) unlock(ctx context.Context, store *volume.Store) (unlocked *keys.Unlocked, err error) {
+func (v *dockerVolume) unlock(ctx context.Context, store *store.Store) (unlocked *keys.Unlocked, err error) {
 	keyring, err := keys.Load(store.KeyringPath())
 	if err != nil {
 		return nil, err

@@ -9,8 +9,8 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -39,7 +39,7 @@ func (p *Plugin) volume(name string) (*dockerVolume, error) {
 	return &dockerVolume{p, name, filepath.Join(p.Root, name), mountDir, filepath.Join(mountDir, mountpointName)}, nil
 }
 
-func (v *dockerVolume) keyringPath() string { return filepath.Join(v.store, volume.KeyringName) }
+func (v *dockerVolume) keyringPath() string { return filepath.Join(v.store, store.KeyringName) }
 func (v *dockerVolume) claimsPath() string  { return filepath.Join(v.mountDir, claimsName) }
 
 // checkExists returns errNoSuchVolume unless the name is a store's. A link or
@@ -48,7 +48,7 @@ func (v *dockerVolume) checkExists() error {
 	info, err := os.Lstat(v.store)
 	if err == nil && info.IsDir() {
 		if _, err = os.Lstat(v.keyringPath()); err != nil {
-			_, err = os.Lstat(filepath.Join(v.store, volume.IDName))
+			_, err = os.Lstat(filepath.Join(v.store, store.IDName))
 		}
 		if err == nil {
 			return nil
@@ -75,7 +75,7 @@ func (v *dockerVolume) describe() (description, error) {
 		return description{}, err
 	}
 	d := description{Name: v.name, Status: map[string]string{"store": v.store, "state": string(unmounted)}}
-	if info, err := os.Lstat(filepath.Join(v.store, volume.IDName)); err == nil {
+	if info, err := os.Lstat(filepath.Join(v.store, store.IDName)); err == nil {
 		d.CreatedAt = info.ModTime().UTC().Truncate(time.Second) // the file is written once
 	}
 	if err := errors.Join(v.describeKeys(&d), v.describeMount(&d)); err != nil {
@@ -118,7 +118,7 @@ func (p *Plugin) list() ([]description, error) {
 	if err != nil {
 		return nil, err
 	}
-	table, err := mountinfo.Read()
+	table, err := mount.ReadTable()
 	if err != nil {
 		return nil, err
 	}

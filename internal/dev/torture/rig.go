@@ -12,7 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/dev/loopfs"
-	"github.com/tdefs/tdefs/internal/mountpoint"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 // A Layer is what lies between the database and the disk's file system.
@@ -177,7 +177,7 @@ func (r *rig) close(keep bool) error {
 	}
 	// tdefs makes a mount point immutable, so that nothing lands there in the clear.
 	if r.layer == Tdefs {
-		_ = mountpoint.Unguard(r.mount) // not every file system has the flag
+		_ = mount.Unguard(r.mount) // not every file system has the flag
 	}
 	if keep || err != nil {
 		return err

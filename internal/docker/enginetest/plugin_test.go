@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/tdefs/tdefs/internal/dev/testenv"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 func (s sandbox) root() string    { return s.path("stores") }
@@ -90,9 +90,9 @@ func listenerOf(socket string) int {
 
 // mountpoint returns where the host sees the volume pgdata, or "".
 func (s sandbox) mountpoint() string {
-	table, err := mountinfo.Read()
+	table, err := mount.ReadTable()
 	testenv.Must(s.t, err)
-	i := slices.IndexFunc(table, func(m mountinfo.Mount) bool { return m.IsTdefs() && strings.HasSuffix(m.Source, "pgdata") })
+	i := slices.IndexFunc(table, func(m mount.Entry) bool { return m.IsTdefs() && strings.HasSuffix(m.Source, "pgdata") })
 	if i < 0 {
 		return ""
 	}

@@ -10,7 +10,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 // Level says how bad a finding is.
@@ -65,7 +65,7 @@ type auditor struct {
 	*cluster
 	// system is the root directory, for what /proc and /sys say of swap and disks.
 	system   fs.FS
-	mounts   mountinfo.Table
+	mounts   mount.Table
 	stores   []string // of the tdefs mounts that the cluster was seen to use
 	findings []Finding
 }
@@ -82,7 +82,7 @@ func run(ctx context.Context, o Options, system fs.FS) (Report, error) {
 		return Report{}, err
 	}
 	a := &auditor{cluster: c, system: system}
-	if a.mounts, err = mountinfo.Read(); err != nil {
+	if a.mounts, err = mount.ReadTable(); err != nil {
 		return Report{}, err
 	}
 	a.checkTree()

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/daemon"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -24,7 +24,7 @@ const keyFix = "move it to another machine, seal it with a TPM or use a key serv
 
 // checkKeys looks for a volume's secret where a thief of its store would find it.
 func (a *auditor) checkKeys(ctx context.Context, dir string) {
-	store, err := volume.Open(dir)
+	store, err := store.Open(dir)
 	if err != nil {
 		a.add(Finding{Warning, "key", dir, fmt.Sprintf("cannot look for keys beside the store: %v", err), "run as root"})
 		return
@@ -81,7 +81,7 @@ func (a *auditor) checkNeighbours(ctx context.Context, store string, keyring *ke
 func smallFiles(dir string) (paths []string) {
 	entries, _ := os.ReadDir(dir) // it returns what it could read
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || entry.Name() == volume.IDName || strings.HasPrefix(entry.Name(), volume.KeyringName) {
+		if !entry.Type().IsRegular() || entry.Name() == store.IDName || strings.HasPrefix(entry.Name(), store.KeyringName) {
 			continue
 		}
 		if info, err := entry.Info(); err == nil && info.Size() <= maxSecretFile {

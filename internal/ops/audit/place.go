@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 // place is a path to which the cluster writes plaintext.
@@ -61,13 +61,13 @@ func (a *auditor) checkPlace(p place) {
 
 // mountOf returns the mount of a file's file system. It goes by the device
 // rather than by the path, which a later mount may have covered.
-func (a *auditor) mountOf(stat unix.Statx_t) mountinfo.Mount {
+func (a *auditor) mountOf(stat unix.Statx_t) mount.Entry {
 	for _, mount := range a.mounts {
 		if mount.Major == stat.Dev_major && mount.Minor == stat.Dev_minor {
 			return mount
 		}
 	}
-	return mountinfo.Mount{}
+	return mount.Entry{}
 }
 
 // statNearest describes path or, if it is yet to be made, the directory in

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -33,7 +33,7 @@ type Options struct {
 
 type checker struct {
 	Options
-	store *volume.Store
+	store *store.Store
 	keys  cryptfile.Keys // nil, and not a nil *keys.Set, if there are none
 
 	// What is known without a key; each is nil if even that is not.
@@ -46,7 +46,7 @@ type checker struct {
 
 // Run checks a store, which may be mounted unless o.Repair is set. Damage is
 // in the report; the error is for a check that could not be made.
-func Run(ctx context.Context, store *volume.Store, o Options) (*Report, error) {
+func Run(ctx context.Context, store *store.Store, o Options) (*Report, error) {
 	c := &checker{Options: o, store: store, report: Report{
 		Store: store.Path(), Keyed: o.Keys != nil, Generations: map[keys.ID]int64{},
 		Findings: []Finding{}, Clusters: []Cluster{}, Notes: []string{},

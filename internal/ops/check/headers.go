@@ -16,7 +16,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 const (
@@ -30,7 +30,7 @@ const (
 func (c *checker) readHeaders(ctx context.Context) (clusters []string, err error) {
 	var group errgroup.Group
 	group.SetLimit(readers)
-	err = c.store.Walk(func(e *volume.Entry, err error) error {
+	err = c.store.Walk(func(e *store.Entry, err error) error {
 		var f *os.File
 		if err == nil && e.IsRegular() {
 			f, err = e.Open(unix.O_RDONLY)

@@ -12,7 +12,7 @@ import (
 
 	"github.com/tdefs/tdefs/fusefs"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 // withPlaintext calls use with a directory that shows the volume in the clear:
@@ -51,7 +51,7 @@ func (c *checker) withPlaintext(use func(root string)) error {
 }
 
 func (c *checker) livePoint() string {
-	table, _ := mountinfo.Read() // without it, there is no mount to use
+	table, _ := mount.ReadTable() // without it, there is no mount to use
 	for _, m := range table.OfStore(c.store.Path()) {
 		if m.Root == "/" {
 			return m.Point

@@ -12,14 +12,14 @@ import (
 	"sync"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/internal/tree"
-	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
 
 // Engine works on the files of a store that its process has locked.
 type Engine struct {
-	Store *volume.Store
+	Store *store.Store
 	Tree  *tree.Tree
 	Log   *slog.Logger
 	// Keyring is the path of the keyring that the volume was opened with.

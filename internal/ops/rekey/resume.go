@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -76,7 +76,7 @@ func (v *Volume) keyringDigest() (string, error) {
 
 // readMarker returns "" for a marker that is absent or unreadable.
 func (v *Volume) readMarker() string {
-	file, err := volume.OpenAt(v.store.Dir(), markerName, unix.O_RDONLY|unix.O_NONBLOCK, 0)
+	file, err := store.OpenAt(v.store.Dir(), markerName, unix.O_RDONLY|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return ""
 	}
@@ -91,7 +91,7 @@ func (v *Volume) writeMarker(content string) error {
 	if err := unix.Unlinkat(int(dir.Fd()), markerName, 0); err != nil && !errors.Is(err, unix.ENOENT) {
 		return fmt.Errorf("cannot replace %s/%s: %w", v.store.Path(), markerName, err)
 	}
-	file, err := volume.OpenAt(dir, markerName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o644)
+	file, err := store.OpenAt(dir, markerName, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL, 0o644)
 	if err != nil {
 		return err
 	}

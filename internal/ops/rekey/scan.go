@@ -8,8 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/internal/tree"
-	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -44,7 +44,7 @@ func (f *file) bytes() int64 { return min(cryptfile.PlainSize(f.stat.Size), f.st
 // scan visits every file that has a header, empty ones too, among those that
 // want, unless nil, accepts. It returns what it could not read.
 func (e *Engine) scan(ctx context.Context, want func(*unix.Stat_t) bool, visit func(*file) error) (unreadable List, err error) {
-	err = e.Store.Walk(func(entry *volume.Entry, err error) error {
+	err = e.Store.Walk(func(entry *store.Entry, err error) error {
 		if ctx.Err() != nil {
 			return context.Cause(ctx)
 		}
@@ -72,7 +72,7 @@ func vanished(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOTDIR)
 }
 
-func (e *Engine) header(entry *volume.Entry) (cryptfile.Header, bool, error) {
+func (e *Engine) header(entry *store.Entry) (cryptfile.Header, bool, error) {
 	if stored, err := entry.Open(unix.O_RDONLY); err == nil {
 		report, err := cryptfile.Inspect(cryptfile.OS(stored), e.Tree.Keys())
 		if errors.Join(err, stored.Close(), report.Err) == nil && report.HasHeader {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/internal/tree"
-	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -24,14 +24,14 @@ type files interface {
 
 // Volume is a volume whose generations a command may change.
 type Volume struct {
-	store   *volume.Store
+	store   *store.Store
 	keyring *keys.Unlocked
 	files   files
 	tree    *tree.Tree // nil if the volume is mounted
 }
 
 // Open connects to the store's daemon or, if it has none, locks the store.
-func Open(ctx context.Context, store *volume.Store, keyring *keys.Unlocked) (*Volume, error) {
+func Open(ctx context.Context, store *store.Store, keyring *keys.Unlocked) (*Volume, error) {
 	if err := checkOwnKeyring(store, keyring.Path()); err != nil {
 		return nil, err
 	}
@@ -57,7 +57,7 @@ func Open(ctx context.Context, store *volume.Store, keyring *keys.Unlocked) (*Vo
 
 // checkOwnKeyring refuses a copy of the keyring in the store. The store's own
 // would lack the new generation, and so the files under it.
-func checkOwnKeyring(store *volume.Store, path string) error {
+func checkOwnKeyring(store *store.Store, path string) error {
 	own, err := filepath.EvalSymlinks(store.KeyringPath())
 	if err != nil {
 		return nil // it is kept elsewhere

@@ -11,15 +11,15 @@ import (
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
 // checkFiles refuses a backup that would cost a file its key. An empty file with
 // a header counts: it would refuse the next write.
-func checkFiles(ctx context.Context, store *volume.Store, backup *keys.Unlocked, changes Changes) error {
+func checkFiles(ctx context.Context, s *store.Store, backup *keys.Unlocked, changes Changes) error {
 	var ours, foreign bool
-	err := store.Walk(func(e *volume.Entry, err error) error {
+	err := s.Walk(func(e *store.Entry, err error) error {
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
@@ -45,14 +45,14 @@ func checkFiles(ctx context.Context, store *volume.Store, backup *keys.Unlocked,
 			WithHint("use a newer backup; if there is none, 'tdefs mount --read-only --keyring BACKUP' reads the files that this one opens")
 	})
 	// The store's volume-id says the same sooner, but may have been lost too.
-	if _, idErr := store.ID(); err == nil && idErr != nil && changes.Unknown && foreign && !ours {
+	if _, idErr := s.ID(); err == nil && idErr != nil && changes.Unknown && foreign && !ours {
 		return fmt.Errorf("it belongs to volume %s, and the store's files do not", backup.Volume())
 	}
 	return err
 }
 
 // readHeader returns nil for a file that no keyring would open.
-func readHeader(e *volume.Entry) (*cryptfile.Header, error) {
+func readHeader(e *store.Entry) (*cryptfile.Header, error) {
 	f, err := e.Open(unix.O_RDONLY)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, nil

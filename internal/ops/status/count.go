@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -49,13 +49,13 @@ type Total struct {
 
 type inode struct{ device, number uint64 }
 
-func (r *Report) count(store *volume.Store) error {
+func (r *Report) count(s *store.Store) error {
 	r.Total = &Total{}
 	for i := range r.Generations {
 		r.Generations[i].Usage = &Usage{}
 	}
 	linked := map[inode]bool{}
-	err := store.Walk(func(e *volume.Entry, err error) error {
+	err := s.Walk(func(e *store.Entry, err error) error {
 		if err != nil {
 			r.Total.Unreadable++
 		}
@@ -83,7 +83,7 @@ func (r *Report) count(store *volume.Store) error {
 	return err
 }
 
-func (r *Report) countFile(e *volume.Entry) {
+func (r *Report) countFile(e *store.Entry) {
 	file, err := inspect(e)
 	if errors.Is(err, fs.ErrNotExist) {
 		return // deleted through the mount just now
@@ -102,7 +102,7 @@ func (r *Report) countFile(e *volume.Entry) {
 	}
 }
 
-func inspect(e *volume.Entry) (cryptfile.Report, error) {
+func inspect(e *store.Entry) (cryptfile.Report, error) {
 	if e.Stat.Size == 0 {
 		return cryptfile.Report{}, nil
 	}

@@ -15,9 +15,8 @@ import (
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
-	"github.com/tdefs/tdefs/internal/mountpoint"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -32,9 +31,9 @@ const (
 	Locked     State = "locked"     // by another command, such as import
 	Importing  State = "importing"  // an import has not finished
 
-	Dead    = State(mountpoint.Dead)
-	Hung    = State(mountpoint.Hung)
-	Failing = State(mountpoint.Fault)
+	Dead    = State(mount.Dead)
+	Hung    = State(mount.Hung)
+	Failing = State(mount.Fault)
 )
 
 // Report is the status of a volume. What could not be learned is left out,
@@ -71,31 +70,31 @@ type Options struct {
 func Of(ctx context.Context, path string, o Options) (*Report, error) {
 	r := &Report{Store: path, State: Unmounted, Generations: []Generation{}, Warnings: []string{}}
 	// Asked first, because opening a hung mount would never return.
-	mount, err := mountpoint.Find(path)
+	entry, err := mount.Find(path)
 	if err == nil {
-		r.Store = mount.Source
-		r.probe(mount)
-	} else if m, err := mountinfo.Containing(path); err == nil && m.IsTdefs() {
+		r.Store = entry.Source
+		r.probe(entry)
+	} else if m, err := mount.Containing(path); err == nil && m.IsTdefs() {
 		return nil, failure.New(failure.Failed, "%s is neither a store nor a mount point", path).
 			WithHint("it lies in the tdefs mount at %s", m.Point)
 	}
-	store, err := volume.Open(r.Store)
+	s, err := store.Open(r.Store)
 	switch {
 	case err != nil && r.Mounted:
 		r.warn("%v", err)
 		return r, nil
-	case errors.Is(err, volume.ErrNotStore):
+	case errors.Is(err, store.ErrNotStore):
 		return nil, failure.New(failure.Failed, "%s is not a tdefs store, and no volume is mounted on it", path).
 			WithHint("if it is a mount point, give the store instead")
 	case err != nil:
 		return nil, err
 	}
-	defer store.Close() //nolint:errcheck // not locked
-	r.Store = store.Path()
-	if err := r.findHolder(ctx, store); err != nil {
+	defer s.Close() //nolint:errcheck // not locked
+	r.Store = s.Path()
+	if err := r.findHolder(ctx, s); err != nil {
 		return nil, err
 	}
-	if err := r.readKeyring(store, o.Keyring); err != nil {
+	if err := r.readKeyring(s, o.Keyring); err != nil {
 		return nil, err
 	}
 	if log := filepath.Join(r.Store, daemon.LogName); r.Daemon == nil {
@@ -106,24 +105,24 @@ func Of(ctx context.Context, path string, o Options) (*Report, error) {
 	if o.Quick {
 		return r, nil
 	}
-	return r, r.count(store)
+	return r, r.count(s)
 }
 
 func (r *Report) warn(format string, args ...any) {
 	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (r *Report) probe(m mountinfo.Mount) {
+func (r *Report) probe(m mount.Entry) {
 	r.Mounted, r.MountPoint, r.ReadOnly = true, m.Point, m.ReadOnly()
-	state := mountpoint.Probe(m.Point)
-	if r.State, r.Alive = State(state), state == mountpoint.Alive; r.Alive {
+	state := mount.Probe(m.Point)
+	if r.State, r.Alive = State(state), state == mount.Alive; r.Alive {
 		r.State = Mounted
 	}
 }
 
 // findHolder learns who has the store, and where it is mounted.
-func (r *Report) findHolder(ctx context.Context, store *volume.Store) error {
-	table, err := mountinfo.Read()
+func (r *Report) findHolder(ctx context.Context, store *store.Store) error {
+	table, err := mount.ReadTable()
 	if err != nil {
 		return err
 	}
@@ -164,7 +163,7 @@ func (r *Report) findHolder(ctx context.Context, store *volume.Store) error {
 	return err
 }
 
-func (r *Report) readKeyring(store *volume.Store, path string) error {
+func (r *Report) readKeyring(store *store.Store, path string) error {
 	var err error
 	if r.Volume, err = store.ID(); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err

@@ -15,7 +15,7 @@ import (
 	"github.com/tdefs/tdefs/internal/dev/loopfs"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 var operations = []string{"import", "move", "export"}
@@ -54,7 +54,7 @@ func (k task) checkInterrupted(t *testing.T, want state) {
 		t.Fatal("the half-filled destination has its control file")
 	}
 	if k.Op != "export" {
-		store, err := volume.Open(k.Store)
+		store, err := store.Open(k.Store)
 		must(t, err)
 		if store.LockReadOnly() == nil {
 			t.Error("the half-filled store can be mounted")
@@ -171,7 +171,7 @@ func (k task) finished(t *testing.T, want state) bool {
 	if k.Op == "export" {
 		return !exists(filepath.Join(k.Plain, exportJournal)) && len(plainState(t, k.Plain)) == len(want)
 	}
-	return !exists(filepath.Join(k.Store, volume.ImportName)) && len(storedState(t, k)) == len(want)
+	return !exists(filepath.Join(k.Store, store.ImportName)) && len(storedState(t, k)) == len(want)
 }
 
 func freeSpace(t *testing.T, dir string) int64 {
@@ -272,7 +272,7 @@ func TestBadCopyIsNeverPublished(t *testing.T) {
 			want := plainState(t, k.Plain)
 			var damageErr error
 			err := k.run(Options{afterStep: nth("copies synced", 1, func() {
-				damageErr = flipByte(filepath.Join(k.Store, volume.ImportName+stagingSuffix, "1"), offset)
+				damageErr = flipByte(filepath.Join(k.Store, store.ImportName+stagingSuffix, "1"), offset)
 			})})
 			must(t, damageErr)
 			refused(t, err, failure.Damage, "did not read back")

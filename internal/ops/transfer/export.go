@@ -7,7 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -17,7 +17,7 @@ const exportJournal = ".tdefs-export"
 
 // Export decrypts a store into destination, which must be absent, empty, or
 // an unfinished export of the same volume. The caller holds the store's lock.
-func Export(ctx context.Context, store *volume.Store, set *keys.Set, destination string, o Options) (Result, error) {
+func Export(ctx context.Context, store *store.Store, set *keys.Set, destination string, o Options) (Result, error) {
 	home, data := storeDirs(store, set)
 	root, err := openDestination(destination, home)
 	if err != nil {

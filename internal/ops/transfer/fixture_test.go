@@ -26,7 +26,7 @@ import (
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -58,7 +58,7 @@ type task struct {
 }
 
 func (k task) run(o Options) (err error) {
-	store, err := volume.Open(k.Store)
+	store, err := store.Open(k.Store)
 	if err != nil {
 		return err
 	}
@@ -117,7 +117,7 @@ func (k task) killedAt(t *testing.T, step int64) bool {
 // interrupt cancels the task at the nth step of a kind.
 func (k task) interrupt(t *testing.T, step string, n int64) {
 	t.Helper()
-	store, err := volume.Open(k.Store)
+	store, err := store.Open(k.Store)
 	must(t, err)
 	defer func() { must(t, store.Close()) }()
 	ctx, cancel := context.WithCancel(t.Context())
@@ -143,14 +143,14 @@ func nth(step string, n int64, act func()) func(string) {
 	}
 }
 
-func (k task) data() string { return filepath.Join(k.Store, volume.DataName) }
+func (k task) data() string { return filepath.Join(k.Store, store.DataName) }
 
 // newTask makes an empty store, and names a plain directory that does not exist yet.
 func newTask(t *testing.T, op, plainParent, storeParent string) task {
 	t.Helper()
 	name := fmt.Sprint(rand.Uint64())
 	k := task{Op: op, Plain: filepath.Join(plainParent, "plain"+name), Store: filepath.Join(storeParent, "store"+name)}
-	must(t, volume.Create(k.Store, nil, func(path string) (keys.ID, error) {
+	must(t, store.Create(k.Store, nil, func(path string) (keys.ID, error) {
 		return testKeys.Volume(), os.WriteFile(path, []byte("{}"), 0o600)
 	}))
 	return k

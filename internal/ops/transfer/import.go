@@ -12,36 +12,36 @@ import (
 
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/progress"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
 // Import copies the tree at source into an empty store, or resumes doing so.
 // The caller holds the store's lock for import.
-func Import(ctx context.Context, source string, store *volume.Store, set *keys.Set, o Options) (Result, error) {
+func Import(ctx context.Context, source string, store *store.Store, set *keys.Set, o Options) (Result, error) {
 	return bringIn(ctx, source, store, set, o, false)
 }
 
 // Move is Import, but deletes each file once its copy is safe, and leaves
 // source empty. It can take over from an unfinished Import.
-func Move(ctx context.Context, source string, store *volume.Store, set *keys.Set, o Options) (Result, error) {
+func Move(ctx context.Context, source string, store *store.Store, set *keys.Set, o Options) (Result, error) {
 	return bringIn(ctx, source, store, set, o, true)
 }
 
 // storeDirs returns the store's top directory and its data. The store keeps them open.
-func storeDirs(store *volume.Store, set *keys.Set) (*dir, *tree) {
-	home := &dir{fd: int(store.Dir().Fd()), path: store.Path()}
-	data := &dir{fd: int(store.Data().Fd()), path: home.pathOf(volume.DataName)}
+func storeDirs(target *store.Store, set *keys.Set) (*dir, *tree) {
+	home := &dir{fd: int(target.Dir().Fd()), path: target.Path()}
+	data := &dir{fd: int(target.Data().Fd()), path: home.pathOf(store.DataName)}
 	return home, &tree{root: data, format: storedFormat{set}}
 }
 
-func bringIn(ctx context.Context, source string, store *volume.Store, set *keys.Set, o Options, move bool) (Result, error) {
+func bringIn(ctx context.Context, source string, target *store.Store, set *keys.Set, o Options, move bool) (Result, error) {
 	root, err := openRoot(source, false)
 	if err != nil {
 		return Result{}, err
 	}
 	defer root.close()
-	home, data := storeDirs(store, set)
+	home, data := storeDirs(target, set)
 	if err := refuseNesting(root, home); err != nil {
 		return Result{}, err
 	}
@@ -49,7 +49,7 @@ func bringIn(ctx context.Context, source string, store *volume.Store, set *keys.
 	if err != nil {
 		return Result{}, err
 	}
-	t.move, t.work = move, &workspace{home: home, name: volume.ImportName}
+	t.move, t.work = move, &workspace{home: home, name: store.ImportName}
 	defer t.work.abandon()
 
 	wanted := journal{Volume: set.Volume().String(), Move: move}

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 )
 
 // published returns the regular files of a flat source that have a copy.
@@ -138,7 +138,7 @@ func TestResumeNeedsTheSameSourceAndStore(t *testing.T) {
 	refused(t, k.run(Options{}), failure.Failed, "is not the directory from which")
 	must(t, errors.Join(os.Remove(k.Plain), os.Rename(k.Plain+".real", k.Plain)))
 
-	path := filepath.Join(k.Store, volume.ImportName)
+	path := filepath.Join(k.Store, store.ImportName)
 	good, err := os.ReadFile(path)
 	must(t, err)
 	first, _, _ := strings.Cut(string(good), "\n")

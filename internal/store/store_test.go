@@ -1,4 +1,4 @@
-package volume_test
+package store_test
 
 import (
 	"errors"
@@ -14,7 +14,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/volume"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -22,18 +22,18 @@ var volumeID = keys.ID{0xab, 15: 0xcd}
 
 func keyringElsewhere(string) (keys.ID, error) { return volumeID, nil }
 
-func open(t *testing.T, dir string) *volume.Store {
+func open(t *testing.T, dir string) *store.Store {
 	t.Helper()
-	s, err := volume.Open(dir)
+	s, err := store.Open(dir)
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = s.Close() }) // the test may have closed it
 	return s
 }
 
-func create(t *testing.T) *volume.Store {
+func create(t *testing.T) *store.Store {
 	t.Helper()
 	dir := t.TempDir()
-	testenv.Must(t, volume.Create(dir, nil, keyringElsewhere))
+	testenv.Must(t, store.Create(dir, nil, keyringElsewhere))
 	return open(t, dir)
 }
 
@@ -42,7 +42,7 @@ func TestFailedCreateLeavesNothing(t *testing.T) {
 	testenv.Must(t, os.Mkdir(root+"/lost+found", 0o700))
 	refused := errors.New("refused")
 	for _, dir := range []string{root, root + "/new/store"} {
-		err := volume.Create(dir, nil, func(path string) (keys.ID, error) {
+		err := store.Create(dir, nil, func(path string) (keys.ID, error) {
 			return keys.ID{}, errors.Join(os.WriteFile(path, nil, 0o600), refused)
 		})
 		if left, _ := os.ReadDir(root); !errors.Is(err, refused) || len(left) != 1 || left[0].Name() != "lost+found" {
@@ -57,7 +57,7 @@ func TestOneOfConcurrentCreatesWins(t *testing.T) {
 	var winners atomic.Int32
 	for range 8 {
 		group.Go(func() {
-			if volume.Create(dir, nil, keyringElsewhere) == nil {
+			if store.Create(dir, nil, keyringElsewhere) == nil {
 				winners.Add(1)
 			}
 		})
@@ -86,7 +86,7 @@ func TestLockExcludesOthersUntilClose(t *testing.T) {
 
 func TestIDFile(t *testing.T) {
 	s := create(t)
-	path := filepath.Join(s.Path(), volume.IDName)
+	path := filepath.Join(s.Path(), store.IDName)
 	testenv.Must(t, os.WriteFile(path, []byte("\ufeff"+strings.ToUpper(volumeID.String())+"\r\n"), 0o600))
 	testenv.Must(t, s.CheckID(volumeID))
 	if s.CheckID(keys.ID{1}) == nil {
@@ -102,7 +102,7 @@ func TestDataMayNotBeALink(t *testing.T) {
 	s := create(t)
 	testenv.Must(t, os.Remove(s.Data().Name()))
 	testenv.Must(t, os.Symlink(t.TempDir(), s.Data().Name()))
-	if _, err := volume.Open(s.Path()); err == nil {
+	if _, err := store.Open(s.Path()); err == nil {
 		t.Error("a store whose data is a link was opened")
 	}
 }
@@ -121,7 +121,7 @@ func TestWalk(t *testing.T) {
 		want[name] = 1
 	}
 	got := map[string]int{}
-	testenv.Must(t, s.Walk(func(e *volume.Entry, err error) error {
+	testenv.Must(t, s.Walk(func(e *store.Entry, err error) error {
 		if parent := filepath.Dir(e.Path); parent != "." && got[parent] == 0 {
 			t.Errorf("%s came before its directory", e.Path)
 		}
@@ -140,15 +140,15 @@ func TestWalk(t *testing.T) {
 }
 
 func TestParseOwner(t *testing.T) {
-	for text, want := range map[string]volume.Owner{
+	for text, want := range map[string]store.Owner{
 		"root": {}, "0": {}, "root:7": {GID: 7}, "424242": {UID: 424242, GID: 424242}, "424242:root": {UID: 424242},
 	} {
-		if got, err := volume.ParseOwner(text); err != nil || *got != want {
+		if got, err := store.ParseOwner(text); err != nil || *got != want {
 			t.Errorf("%q: got %v, %v", text, got, err)
 		}
 	}
 	for _, text := range []string{"", ":0", "-1", "4294967295", "root:no such group", "0:0:0"} {
-		if _, err := volume.ParseOwner(text); failure.CodeOf(err) != failure.Usage {
+		if _, err := store.ParseOwner(text); failure.CodeOf(err) != failure.Usage {
 			t.Errorf("%q: got %v, want a usage error", text, err)
 		}
 	}

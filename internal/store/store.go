@@ -1,6 +1,6 @@
-// Package volume manages a store, the directory that holds a volume's
+// Package store manages a store, the directory that holds a volume's
 // ciphertext: it creates, opens, locks and walks one. It handles no keys.
-package volume
+package store
 
 import (
 	"encoding/hex"
@@ -15,7 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -73,7 +73,7 @@ func openDir(dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	path, err := mountinfo.Resolve(dir)
+	path, err := mount.Resolve(dir)
 	if err != nil {
 		_ = unix.Close(fd)
 		return nil, err

@@ -1,4 +1,4 @@
-package mountinfo
+package mount
 
 import (
 	"fmt"
@@ -24,26 +24,26 @@ func Resolve(path string) (string, error) {
 
 // Containing returns the mount that holds an existing path, following
 // symbolic links.
-func Containing(path string) (Mount, error) {
+func Containing(path string) (Entry, error) {
 	fd, err := openPath(path)
 	if err != nil {
-		return Mount{}, err
+		return Entry{}, err
 	}
 	defer unix.Close(fd) //nolint:errcheck // an O_PATH descriptor has nothing to flush
 	id, err := mountID("/proc/self/fdinfo/" + strconv.Itoa(fd))
 	if err != nil {
-		return Mount{}, err
+		return Entry{}, err
 	}
-	table, err := Read()
+	table, err := ReadTable()
 	if err != nil {
-		return Mount{}, err
+		return Entry{}, err
 	}
 	for _, m := range table {
 		if m.ID == id {
 			return m, nil
 		}
 	}
-	return Mount{}, fmt.Errorf("the mount that holds %s is not in the mount table", path)
+	return Entry{}, fmt.Errorf("the mount that holds %s is not in the mount table", path)
 }
 
 // Within reports whether path is dir or lies beneath it. Both must be clean

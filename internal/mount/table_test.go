@@ -1,4 +1,4 @@
-package mountinfo
+package mount
 
 import (
 	"os"
@@ -15,7 +15,7 @@ func TestParse(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	want := Mount{
+	want := Entry{
 		ID: 31, Minor: 52, Root: "/sub", Point: "/srv/a - b\nc", Options: []string{"ro", "nosuid"},
 		Type: Type, Source: "/st\\040ore\u00a0x", SuperOptions: []string{"rw", "user_id=0"},
 	}

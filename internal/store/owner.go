@@ -1,4 +1,4 @@
-package volume
+package store
 
 import (
 	"math"

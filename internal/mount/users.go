@@ -1,4 +1,4 @@
-package mountpoint
+package mount
 
 import (
 	"fmt"
@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/tdefs/tdefs/internal/mountinfo"
 )
 
 // maxNamed is how many processes an error names.
@@ -24,7 +22,7 @@ func (p Process) String() string { return fmt.Sprintf("%s (pid %d)", p.Name, p.P
 // Users returns the processes, among those that the caller may examine, that
 // have a file of m open or mapped or that work in it, by rising id. It only
 // reads /proc, so it is safe on a dead or hung mount.
-func Users(m mountinfo.Mount) []Process {
+func Users(m Entry) []Process {
 	var users []Process
 	for _, pid := range processIDs() {
 		if uses(pid, m) {
@@ -36,7 +34,7 @@ func Users(m mountinfo.Mount) []Process {
 
 // Elsewhere finds a mount of m's file system in any namespace that the caller
 // may examine, and a process in that namespace, which is nil for its own.
-func Elsewhere(m mountinfo.Mount) (point string, holder *Process, found bool) {
+func Elsewhere(m Entry) (point string, holder *Process, found bool) {
 	seen := map[string]bool{}
 	for _, pid := range append([]int{os.Getpid()}, processIDs()...) {
 		namespace, err := os.Readlink(procPath(pid, "ns/mnt"))
@@ -44,7 +42,7 @@ func Elsewhere(m mountinfo.Mount) (point string, holder *Process, found bool) {
 			continue
 		}
 		seen[namespace] = true
-		table, _ := mountinfo.ReadProcess(pid) // it may have ended
+		table, _ := ReadTableOf(pid) // it may have ended
 		if i := slices.IndexFunc(table, m.SameFileSystem); i >= 0 {
 			if pid != os.Getpid() {
 				holder = new(process(pid))
@@ -55,14 +53,14 @@ func Elsewhere(m mountinfo.Mount) (point string, holder *Process, found bool) {
 	return "", nil, false
 }
 
-func uses(pid int, m mountinfo.Mount) bool {
+func uses(pid int, m Entry) bool {
 	links := []string{"cwd", "root", "exe"}
 	descriptors, _ := os.ReadDir(procPath(pid, "fd")) // it may have ended, or be another user's
 	for _, fd := range descriptors {
 		links = append(links, "fd/"+fd.Name())
 	}
 	for _, link := range links {
-		if target, err := os.Readlink(procPath(pid, link)); err == nil && mountinfo.Within(target, m.Point) {
+		if target, err := os.Readlink(procPath(pid, link)); err == nil && Within(target, m.Point) {
 			return true
 		}
 	}

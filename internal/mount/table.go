@@ -1,7 +1,4 @@
-// Package mountinfo reads the kernel's mount table. Nothing here sends a
-// request to a mount that a path merely ends at, so a dead or hung one is
-// found like any other.
-package mountinfo
+package mount
 
 import (
 	"fmt"
@@ -14,8 +11,8 @@ import (
 // Type is the file system type of a tdefs mount.
 const Type = "fuse.tdefs"
 
-// Mount is one line of /proc/PID/mountinfo, with its escapes undone.
-type Mount struct {
+// Entry is one line of /proc/PID/mountinfo, with its escapes undone.
+type Entry struct {
 	ID           int
 	Major, Minor uint32   // the device number, which bind mounts share
 	Root         string   // the directory of the file system that is mounted
@@ -27,27 +24,27 @@ type Mount struct {
 }
 
 // IsTdefs reports whether tdefs serves m.
-func (m Mount) IsTdefs() bool { return m.Type == Type }
+func (m Entry) IsTdefs() bool { return m.Type == Type }
 
 // ReadOnly reports whether m refuses writes.
-func (m Mount) ReadOnly() bool {
+func (m Entry) ReadOnly() bool {
 	return slices.Contains(m.Options, "ro") || slices.Contains(m.SuperOptions, "ro")
 }
 
 // SameFileSystem reports whether m and other show one file system, as a mount
 // and its bind mounts do.
-func (m Mount) SameFileSystem(other Mount) bool {
+func (m Entry) SameFileSystem(other Entry) bool {
 	return m.Major == other.Major && m.Minor == other.Minor && m.Type == other.Type && m.Source == other.Source
 }
 
 // Table is the mounts of one namespace, oldest first.
-type Table []Mount
+type Table []Entry
 
-// Read returns the mounts that this process sees.
-func Read() (Table, error) { return read("/proc/self/mountinfo") }
+// ReadTable returns the mounts that this process sees.
+func ReadTable() (Table, error) { return read("/proc/self/mountinfo") }
 
-// ReadProcess returns the mounts that another process sees.
-func ReadProcess(pid int) (Table, error) { return read(fmt.Sprintf("/proc/%d/mountinfo", pid)) }
+// ReadTableOf returns the mounts that another process sees.
+func ReadTableOf(pid int) (Table, error) { return read(fmt.Sprintf("/proc/%d/mountinfo", pid)) }
 
 func read(path string) (Table, error) {
 	text, err := os.ReadFile(path)
@@ -58,18 +55,18 @@ func read(path string) (Table, error) {
 }
 
 // At returns the topmost mount at point, a path as Resolve returns it.
-func (t Table) At(point string) (Mount, bool) {
+func (t Table) At(point string) (Entry, bool) {
 	for _, m := range slices.Backward(t) {
 		if m.Point == point {
 			return m, true
 		}
 	}
-	return Mount{}, false
+	return Entry{}, false
 }
 
 // OfStore returns the tdefs mounts of a store, a path as Resolve returns it.
 func (t Table) OfStore(store string) Table {
-	return slices.DeleteFunc(slices.Clone(t), func(m Mount) bool { return !m.IsTdefs() || m.Source != store })
+	return slices.DeleteFunc(slices.Clone(t), func(m Entry) bool { return !m.IsTdefs() || m.Source != store })
 }
 
 // Parse reads the format that proc_pid_mountinfo(5) describes.
@@ -85,7 +82,7 @@ func Parse(text string) (Table, error) {
 	return table, nil
 }
 
-func parseLine(line string) (m Mount, ok bool) {
+func parseLine(line string) (m Entry, ok bool) {
 	before, after, _ := strings.Cut(line, " - ")
 	// Not strings.Fields: a source may be empty, and the kernel leaves Unicode
 	// spaces unescaped.

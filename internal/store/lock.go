@@ -1,4 +1,4 @@
-package volume
+package store
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
+	"github.com/tdefs/tdefs/internal/mount"
 )
 
 const (
@@ -79,7 +79,7 @@ func (s *Store) acquire() error {
 }
 
 func (s *Store) busy() error {
-	if table, err := mountinfo.Read(); err == nil {
+	if table, err := mount.ReadTable(); err == nil {
 		if mounts := table.OfStore(s.path); len(mounts) > 0 {
 			return failure.New(failure.Busy, "store %s is already mounted at %s", s.path, mounts[0].Point).
 				WithHint("unmount it first, with 'tdefs unmount'")

@@ -1,4 +1,4 @@
-package mountpoint
+package mount
 
 import (
 	"errors"

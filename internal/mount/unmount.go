@@ -1,4 +1,4 @@
-package mountpoint
+package mount
 
 import (
 	"bytes"
@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
 )
 
 // A health check or a process on its way out keeps a mount busy for a moment.
@@ -22,14 +21,14 @@ const (
 )
 
 // Find returns the tdefs mount, alive or dead, whose mount point is path.
-func Find(path string) (mountinfo.Mount, error) {
-	point, err := mountinfo.Resolve(path)
+func Find(path string) (Entry, error) {
+	point, err := Resolve(path)
 	if err != nil {
-		return mountinfo.Mount{}, err
+		return Entry{}, err
 	}
-	table, err := mountinfo.Read()
+	table, err := ReadTable()
 	if err != nil {
-		return mountinfo.Mount{}, err
+		return Entry{}, err
 	}
 	m, ok := table.At(point)
 	switch {
@@ -40,24 +39,24 @@ func Find(path string) (mountinfo.Mount, error) {
 	}
 	notMounted := failure.New(failure.Failed, "%s is not a tdefs mount", point)
 	for _, m := range table {
-		if m.IsTdefs() && (m.Source == point || mountinfo.Within(point, m.Point)) {
+		if m.IsTdefs() && (m.Source == point || Within(point, m.Point)) {
 			return m, notMounted.WithHint("give the mount point, %s", m.Point)
 		}
 	}
-	return m, notMounted.WithHint("'findmnt -t %s' lists the tdefs mounts", mountinfo.Type)
+	return m, notMounted.WithHint("'findmnt -t %s' lists the tdefs mounts", Type)
 }
 
 // Unmount takes m out of this namespace. If it is busy, the error has the code
 // failure.Busy and names its users. A lazy unmount would leave a database
 // running on files that it can no longer reach by name.
-func Unmount(m mountinfo.Mount) error {
+func Unmount(m Entry) error {
 	for try := 1; ; try++ {
-		table, err := mountinfo.Read()
+		table, err := ReadTable()
 		if err != nil {
 			return err
 		}
 		if top, ok := table.At(m.Point); !ok || !top.SameFileSystem(m) {
-			if slices.ContainsFunc(table, func(other mountinfo.Mount) bool { return other.Point == m.Point && other.SameFileSystem(m) }) {
+			if slices.ContainsFunc(table, func(other Entry) bool { return other.Point == m.Point && other.SameFileSystem(m) }) {
 				return failure.New(failure.Busy, "cannot unmount %s: %s is mounted over it", m.Point, top.Source).
 					WithHint("unmount that first")
 			}
@@ -99,7 +98,7 @@ func unmountOnce(point string) error {
 		WithHint("run it as the user who mounted it, or as root")
 }
 
-func busy(m mountinfo.Mount, table mountinfo.Table) error {
+func busy(m Entry, table Table) error {
 	if users := Users(m); len(users) > 0 {
 		others := ""
 		if len(users) > maxNamed {
@@ -113,7 +112,7 @@ func busy(m mountinfo.Mount, table mountinfo.Table) error {
 			WithHint("stop the database, or whatever else uses it, first")
 	}
 	for _, other := range table {
-		if other.Point != m.Point && mountinfo.Within(other.Point, m.Point) {
+		if other.Point != m.Point && Within(other.Point, m.Point) {
 			return failure.New(failure.Busy, "cannot unmount %s: %s is mounted beneath it", m.Point, other.Point).
 				WithHint("unmount that first")
 		}

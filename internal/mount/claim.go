@@ -1,7 +1,4 @@
-// Package mountpoint looks after the directory that a volume is mounted on:
-// it checks and guards the bare directory, tells a live mount from a dead one,
-// and unmounts, but never lazily.
-package mountpoint
+package mount
 
 import (
 	"errors"
@@ -14,7 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/mountinfo"
 )
 
 // immutableFlag is FS_IMMUTABLE_FL, which chattr +i sets.
@@ -23,13 +19,13 @@ const immutableFlag = 0x10
 // Prepare checks that a store may be mounted on path, clears any dead tdefs
 // mount from it, and returns it as the mount table spells it.
 func Prepare(path, store string) (string, error) {
-	point, err := mountinfo.Resolve(path)
+	point, err := Resolve(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", failure.New(failure.Failed, "mount point %s does not exist", path).WithHint("create it with mkdir")
 	} else if err != nil {
 		return "", fmt.Errorf("cannot use the mount point: %w", err)
 	}
-	if mountinfo.Within(point, store) {
+	if Within(point, store) {
 		return "", failure.New(failure.Failed, "mount point %s is inside the store %s", point, store).
 			WithHint("choose a directory outside the store")
 	}
@@ -41,7 +37,7 @@ func Prepare(path, store string) (string, error) {
 
 func clearDead(point string) error {
 	for {
-		table, err := mountinfo.Read()
+		table, err := ReadTable()
 		if err != nil {
 			return err
 		}
