@@ -11,6 +11,7 @@ import (
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -55,7 +56,7 @@ func runMount(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	ready := func(status daemon.Status) {
+	ready := func(status control.Status) {
 		warnAboutMount(c, status)
 		if status.Guard.Set {
 			say(c, "The bare directory %s is now immutable, so that nothing is written there in the clear.", status.MountPoint)
@@ -86,7 +87,7 @@ func prepareMount(c *cli.Context, storeDir, point string) (daemon.Config, *keys.
 		return config, nil, err
 	}
 	defer store.Close() //nolint:errcheck // not locked
-	if err := daemon.Preflight(c.Context, store, point); err != nil {
+	if err := control.Preflight(c.Context, store, point); err != nil {
 		return config, nil, err
 	}
 	keyring, err := unlock(c, store)
@@ -129,7 +130,7 @@ func daemonConfig(c *cli.Context) (config daemon.Config, err error) {
 	return config, err
 }
 
-func warnAboutMount(c *cli.Context, status daemon.Status) {
+func warnAboutMount(c *cli.Context, status control.Status) {
 	for _, warning := range status.Warnings {
 		warn(c, "%s", warning)
 	}

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mount"
 )
@@ -133,14 +134,14 @@ func cameFromKeyboard(sig os.Signal) bool {
 }
 
 // endRun unmounts, and leaves the mount point as run found it.
-func endRun(ctx context.Context, status daemon.Status) error {
+func endRun(ctx context.Context, status control.Status) error {
 	mounted := func() bool {
 		_, err := mount.Find(status.MountPoint)
 		return err == nil
 	}
 	var err error
 	for deadline := time.Now().Add(stragglerPatience); mounted(); {
-		err = daemon.Unmount(ctx, status.MountPoint)
+		err = control.Unmount(ctx, status.MountPoint)
 		if failure.CodeOf(err) != failure.Busy || time.Now().After(deadline) {
 			break
 		}

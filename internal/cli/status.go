@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/ops/status"
 	"github.com/tdefs/tdefs/internal/progress"
@@ -122,7 +122,7 @@ func describeState(r *status.Report) string {
 	return string(r.State)
 }
 
-func describeHardening(d *daemon.Status) string {
+func describeHardening(d *control.Status) string {
 	yes := map[bool]string{true: "yes", false: "no"}
 	return strings.Join([]string{
 		"core dumps off: " + yes[d.Hardening.NoCoreDumps],

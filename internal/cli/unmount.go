@@ -1,9 +1,8 @@
 package cli
 
 import (
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/urfave/cli/v2"
-
-	"github.com/tdefs/tdefs/internal/daemon"
 )
 
 func unmountCommand() *cli.Command {
@@ -22,7 +21,7 @@ Examples:
 			if err != nil {
 				return err
 			}
-			return daemon.Unmount(c.Context, args[0])
+			return control.Unmount(c.Context, args[0])
 		},
 	}
 }

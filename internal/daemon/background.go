@@ -36,7 +36,7 @@ type (
 		Keys   *keys.Set
 	}
 	reply struct {
-		Status  Status
+		Status  control.Status
 		Failure control.Failure
 	}
 )
@@ -47,10 +47,10 @@ type (
 // terminal, its working directory or the secrets in its environment.
 //
 // Cancelling ctx before Start returns asks the daemon to unmount.
-func Start(ctx context.Context, config Config, set *keys.Set) (Status, error) {
+func Start(ctx context.Context, config Config, set *keys.Set) (control.Status, error) {
 	config, warnings, err := config.forBackground(set.Volume())
 	if err != nil {
-		return Status{}, err
+		return control.Status{}, err
 	}
 	program, err := os.Executable()
 	if _, statErr := os.Stat(program); err != nil || statErr != nil {
@@ -58,7 +58,7 @@ func Start(ctx context.Context, config Config, set *keys.Set) (Status, error) {
 	}
 	var input bytes.Buffer
 	if err := gob.NewEncoder(&input).Encode(request{config, set}); err != nil {
-		return Status{}, err
+		return control.Status{}, err
 	}
 	defer clear(input.Bytes())
 	// The arguments are only for ps.
@@ -94,7 +94,7 @@ func (c Config) forBackground(volume keys.ID) (_ Config, warnings []string, err 
 	return c, warnings, nil
 }
 
-func awaitReply(ctx context.Context, cmd *exec.Cmd) (Status, error) {
+func awaitReply(ctx context.Context, cmd *exec.Cmd) (control.Status, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdout, err := cmd.StdoutPipe()
@@ -102,7 +102,7 @@ func awaitReply(ctx context.Context, cmd *exec.Cmd) (Status, error) {
 		err = cmd.Start()
 	}
 	if err != nil {
-		return Status{}, fmt.Errorf("cannot start the daemon: %w", err)
+		return control.Status{}, fmt.Errorf("cannot start the daemon: %w", err)
 	}
 	stop := context.AfterFunc(ctx, func() { _ = cmd.Process.Signal(unix.SIGTERM) })
 	var answer reply
@@ -114,7 +114,7 @@ func awaitReply(ctx context.Context, cmd *exec.Cmd) (Status, error) {
 	}
 	exit := cmd.Wait()
 	if cancelled {
-		return Status{}, ctx.Err()
+		return control.Status{}, ctx.Err()
 	}
 	if err = answer.Failure.Err(); err == nil {
 		err = failure.New(failure.Failed, "the daemon ended before the mount was ready: %v", exit)
@@ -123,7 +123,7 @@ func awaitReply(ctx context.Context, cmd *exec.Cmd) (Status, error) {
 	if said := strings.TrimSpace(stderr.String()); said != "" {
 		err = fmt.Errorf("%w: %s", err, said)
 	}
-	return Status{}, err
+	return control.Status{}, err
 }
 
 // daemonEnvironment leaves out all but what the runtime reads, since a key
@@ -150,7 +150,7 @@ func ServeBackground() int {
 		return int(failure.Usage)
 	}
 	var out io.Writer = os.Stdout
-	err := Serve(r.Config, r.Keys, func(status Status) {
+	err := Serve(r.Config, r.Keys, func(status control.Status) {
 		_ = gob.NewEncoder(out).Encode(reply{Status: status}) // the mount stays even if the caller has gone
 		out = io.Discard
 		detachStandardStreams()

@@ -1,17 +1,9 @@
 // Package daemon is the life of the process that serves one mount: it takes
 // the store's lock, mounts, answers on the control socket, and syncs and
-// unlocks at the end. Start and Unmount drive such a process from outside.
+// unlocks at the end. Start runs such a process; package control talks to it.
 package daemon
 
-import (
-	"log/slog"
-	"time"
-
-	"github.com/tdefs/tdefs/blockcipher"
-	"github.com/tdefs/tdefs/internal/daemon/harden"
-	"github.com/tdefs/tdefs/internal/mount"
-	"github.com/tdefs/tdefs/keys"
-)
+import "log/slog"
 
 // Config describes a mount. Only Store and MountPoint are required.
 type Config struct {
@@ -28,25 +20,4 @@ type Config struct {
 	LogJSON  bool
 	// Version is the release that status and the metrics report.
 	Version string
-}
-
-// Status is what a daemon says about itself.
-type Status struct {
-	PID        int                   `json:"pid"`
-	Version    string                `json:"version"`
-	Started    time.Time             `json:"started"`
-	MountPoint string                `json:"mount_point"`
-	Device     string                `json:"device"` // of the mount, as MAJOR:MINOR
-	ReadOnly   bool                  `json:"read_only"`
-	Keyring    string                `json:"keyring"`
-	Cipher     blockcipher.Algorithm `json:"cipher"`
-	Generation keys.ID               `json:"generation"` // the one that new files get
-	LogFile    string                `json:"log_file,omitempty"`
-	Metrics    string                `json:"metrics,omitempty"` // the address listened on
-	Guard      mount.Guard           `json:"immutable_flag"`
-	Hardening  harden.Report         `json:"hardening"`
-	// Warnings are what went wrong at the start without preventing the mount.
-	Warnings []string `json:"warnings,omitempty"`
-	// Closing is set from the end of the mount until the store is unlocked.
-	Closing bool `json:"closing"`
 }

@@ -3,7 +3,6 @@ package daemon
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
@@ -35,7 +34,7 @@ const minProcs = 8
 // once it serves requests.
 type daemon struct {
 	config  Config
-	status  Status
+	status  control.Status
 	store   *store.Store
 	server  *fusefs.Server
 	mount   mount.Entry
@@ -61,7 +60,7 @@ type daemon struct {
 // Serve mounts a store in this process, calls ready once the mount answers,
 // and returns when it has been unmounted and the store is synced and unlocked.
 // It takes over the process: its signals, limits, umask and default logger.
-func Serve(config Config, set *keys.Set, ready func(Status)) error {
+func Serve(config Config, set *keys.Set, ready func(control.Status)) error {
 	// Caught from the start, so that no signal leaves a dead mount behind.
 	stop := make(chan os.Signal, 1)
 	signal.Notify(stop, unix.SIGTERM, unix.SIGINT)
@@ -90,7 +89,7 @@ func Serve(config Config, set *keys.Set, ready func(Status)) error {
 
 func (d *daemon) start() (err error) {
 	set := d.firstKeys
-	d.status = Status{
+	d.status = control.Status{
 		PID: os.Getpid(), Version: d.config.Version, Started: time.Now(), ReadOnly: d.config.ReadOnly,
 		Cipher: set.Cipher(), Generation: set.Current(), Hardening: harden.Daemon(),
 	}
@@ -127,7 +126,7 @@ func (d *daemon) start() (err error) {
 	// The mount is up, so nothing may fail from here on. If someone has already
 	// unmounted it, Wait returns at once.
 	d.mount, _ = mount.Find(d.status.MountPoint)
-	d.status.Device = device(d.mount)
+	d.status.Device = d.mount.Device()
 	return nil
 }
 
@@ -198,7 +197,7 @@ func (d *daemon) unmountOnSignal(stop <-chan os.Signal) {
 		}
 		select {
 		case <-d.unmounted:
-		case <-time.After(lingerPatience):
+		case <-time.After(control.LingerTimeout):
 			d.log.Warn("unmounted, but still serving a bind mount or another namespace")
 		}
 	}
@@ -239,5 +238,3 @@ func (d *daemon) release() error {
 	}
 	return d.store.Close()
 }
-
-func device(m mount.Entry) string { return fmt.Sprintf("%d:%d", m.Major, m.Minor) }

@@ -102,7 +102,7 @@ func ProbeMount(point, wantDevice string) error {
 	if err != nil {
 		return err
 	}
-	if device(m) != wantDevice {
+	if m.Device() != wantDevice {
 		return fmt.Errorf("%s now holds another mount, of %s", point, m.Source)
 	}
 	if state := mount.Probe(point); state != mount.Alive {

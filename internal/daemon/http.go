@@ -105,7 +105,7 @@ func limitConnections(limit int64) func(net.Conn, http.ConnState) {
 
 // stopControl gives those who wait the time to get their answer.
 func (d *daemon) stopControl() {
-	ctx, cancel := context.WithTimeout(context.Background(), answerPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), control.AnswerTimeout)
 	defer cancel()
 	_ = d.controlServer.Shutdown(ctx) // the listener is closed already
 }

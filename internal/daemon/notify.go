@@ -5,6 +5,8 @@ import (
 	"net"
 	"os"
 	"time"
+
+	"github.com/tdefs/tdefs/internal/daemon/control"
 )
 
 // NotifyReady tells systemd, if it is listening, that this process is ready.
@@ -12,7 +14,7 @@ func NotifyReady() error { return notify("READY=1\n") }
 
 // NotifyMounted tells systemd, if it is listening, that the mount answers and
 // which process serves it.
-func NotifyMounted(status Status) error {
+func NotifyMounted(status control.Status) error {
 	// Quoted, because a newline in the path would start another assignment.
 	return notify(fmt.Sprintf("READY=1\nMAINPID=%d\nSTATUS=Mounted at %q\n", status.PID, status.MountPoint))
 }
@@ -25,7 +27,7 @@ func notify(message string) error {
 	}
 	conn, err := net.Dial("unixgram", socket)
 	if err == nil {
-		_ = conn.SetWriteDeadline(time.Now().Add(answerPatience)) // fails only on a closed socket
+		_ = conn.SetWriteDeadline(time.Now().Add(control.AnswerTimeout)) // fails only on a closed socket
 		_, err = conn.Write([]byte(message))
 		_ = conn.Close()
 	}

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/dev/child"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/store"
@@ -181,7 +181,7 @@ func (p *plugin) daemonPid(name string) int {
 	store, err := store.Open(p.store(name))
 	testenv.Must(p.t, err)
 	defer store.Close() //nolint:errcheck // not locked
-	status, err := daemon.Query(p.t.Context(), store)
+	status, err := control.Query(p.t.Context(), store)
 	testenv.Must(p.t, err)
 	return status.PID
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/store"
@@ -129,7 +130,7 @@ func (v *dockerVolume) startDaemon(ctx context.Context) error {
 			return err
 		}
 	}
-	if err := daemon.Preflight(ctx, store, v.mountpoint); err != nil {
+	if err := control.Preflight(ctx, store, v.mountpoint); err != nil {
 		return err
 	}
 	status, err := daemon.Start(ctx, daemon.Config{Store: v.store, MountPoint: v.mountpoint, Version: v.plugin.Version}, unlocked.Set())
@@ -183,7 +184,7 @@ func (v *dockerVolume) settle(ctx context.Context) (inUse bool, err error) {
 }
 
 func (v *dockerVolume) unmount(ctx context.Context) (inUse bool, err error) {
-	unmountErr := daemon.Unmount(ctx, v.mountpoint)
+	unmountErr := control.Unmount(ctx, v.mountpoint)
 	busy := failure.CodeOf(unmountErr) == failure.Busy
 	switch m, err := v.findMount(); {
 	case err != nil:

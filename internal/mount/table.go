@@ -26,6 +26,9 @@ type Entry struct {
 // IsTdefs reports whether tdefs serves m.
 func (m Entry) IsTdefs() bool { return m.Type == Type }
 
+// Device returns the device number as MAJOR:MINOR.
+func (m Entry) Device() string { return fmt.Sprintf("%d:%d", m.Major, m.Minor) }
+
 // ReadOnly reports whether m refuses writes.
 func (m Entry) ReadOnly() bool {
 	return slices.Contains(m.Options, "ro") || slices.Contains(m.SuperOptions, "ro")

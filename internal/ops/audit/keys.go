@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/daemon"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -33,7 +33,7 @@ func (a *auditor) checkKeys(ctx context.Context, dir string) {
 
 	before := len(a.findings)
 	// Without the daemon less is known, and without the keyring nothing is certain.
-	status, _ := daemon.Query(ctx, store)
+	status, _ := control.Query(ctx, store)
 	keyring, _ := keys.Load(cmp.Or(status.Keyring, store.KeyringPath()))
 	a.checkNeighbours(ctx, dir, keyring)
 	if len(a.findings) == before {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/store"
@@ -32,7 +31,7 @@ type Changes struct {
 // Keyring replaces the keyring at path. It locks the store if no daemon has it,
 // and the lock lasts until the caller closes the store.
 func Keyring(ctx context.Context, store *store.Store, backup *keys.Unlocked, path string) (Changes, error) {
-	_, err := daemon.Query(ctx, store)
+	_, err := control.Query(ctx, store)
 	mounted := err == nil
 	if errors.Is(err, control.ErrNoDaemon) {
 		// This lock syncs, so no file that was deleted comes back after a crash.
@@ -87,7 +86,7 @@ func slotsOnlyIn(keyring, other *keys.Keyring) (names []string) {
 
 // checkDaemon runs under the keyring's lock, so no rotation can overtake it.
 func checkDaemon(ctx context.Context, store *store.Store, backup *keys.Set, dropped []keys.ID) error {
-	status, err := daemon.Query(ctx, store)
+	status, err := control.Query(ctx, store)
 	if err != nil {
 		return err
 	}

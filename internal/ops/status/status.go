@@ -53,8 +53,8 @@ type Report struct {
 	Slots          int                   `json:"slots,omitempty"`
 	LogFile        string                `json:"log_file,omitempty"`
 
-	Daemon      *daemon.Status `json:"daemon,omitempty"`
-	Generations []Generation   `json:"generations"`
+	Daemon      *control.Status `json:"daemon,omitempty"`
+	Generations []Generation    `json:"generations"`
 	// Total is nil unless the files were counted.
 	Total    *Total   `json:"total,omitempty"`
 	Warnings []string `json:"warnings"`
@@ -137,7 +137,7 @@ func (r *Report) findHolder(ctx context.Context, store *store.Store) error {
 	if r.State == Hung || r.State == Dead {
 		return nil
 	}
-	status, err := daemon.Query(ctx, store)
+	status, err := control.Query(ctx, store)
 	if err == nil {
 		r.Daemon, r.LogFile = &status, status.LogFile
 		if status.Closing {

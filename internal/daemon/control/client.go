@@ -1,4 +1,4 @@
-package daemon
+package control
 
 import (
 	"cmp"
@@ -12,27 +12,26 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/store"
 )
 
 const (
-	// answerPatience is how long a daemon may take over a trivial request.
-	answerPatience = 10 * time.Second
-	// lingerPatience is how long a mount may outlive its unmount before its
-	// copies are looked for, and hiddenPatience how long if none can be seen.
-	lingerPatience = 2 * time.Second
-	hiddenPatience = 30 * time.Second
+	// AnswerTimeout is how long a daemon may take over a trivial request.
+	AnswerTimeout = 10 * time.Second
+	// LingerTimeout is how long a mount may outlive its unmount before its
+	// copies are looked for, and hiddenTimeout how long if none can be seen.
+	LingerTimeout = 2 * time.Second
+	hiddenTimeout = 30 * time.Second
 )
 
 // Query asks the daemon of a store about itself. The error is
-// control.ErrNoDaemon if there is none.
+// ErrNoDaemon if there is none.
 func Query(ctx context.Context, store *store.Store) (Status, error) {
-	ctx, cancel := context.WithTimeout(ctx, answerPatience)
+	ctx, cancel := context.WithTimeout(ctx, AnswerTimeout)
 	defer cancel()
-	return control.Get[Status](ctx, control.NewClient(store.Dir()), "/status")
+	return Get[Status](ctx, NewClient(store.Dir()), "/status")
 }
 
 // Preflight finds the usual reasons why a mount would fail, so that nobody is
@@ -74,11 +73,11 @@ func Unmount(ctx context.Context, path string) error {
 	defer cancel()
 
 	status, err := Query(ctx, store)
-	if err != nil || status.Device != device(m) || status.Closing {
+	if err != nil || status.Device != m.Device() || status.Closing {
 		return unmountUnattended(ctx, store, m)
 	}
 	// Before the unmount, or the daemon might be gone with its result.
-	result, err := control.NewClient(store.Dir()).Do(ctx, http.MethodGet, "/wait", nil)
+	result, err := NewClient(store.Dir()).Do(ctx, http.MethodGet, "/wait", nil)
 	if err != nil {
 		return unmountUnattended(ctx, store, m)
 	}
@@ -92,7 +91,7 @@ func Unmount(ctx context.Context, path string) error {
 }
 
 func readResult(body io.Reader, status Status) error {
-	var result control.Failure
+	var result Failure
 	if err := json.NewDecoder(body).Decode(&result); err != nil {
 		return failure.New(failure.Failed, "unmounted %s, but its daemon ended before confirming the last sync", status.MountPoint).
 			WithHint("what applications had synced is safe; the next mount syncs the rest")
@@ -100,9 +99,9 @@ func readResult(body io.Reader, status Status) error {
 	// Its end of this connection keeps the store's own file system busy, which
 	// the caller may want to unmount next.
 	if pidfd, err := unix.PidfdOpen(status.PID, 0); err == nil {
-		deadline := time.Now().Add(lingerPatience)
+		deadline := time.Now().Add(LingerTimeout)
 		for again := true; again && time.Now().Before(deadline); {
-			_, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(lingerPatience.Milliseconds()))
+			_, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(LingerTimeout.Milliseconds()))
 			again = errors.Is(err, unix.EINTR)
 		}
 		_ = unix.Close(pidfd)
@@ -120,12 +119,12 @@ func awaitEnd(ctx context.Context, store *store.Store, m mount.Entry, done <-cha
 		select {
 		case err := <-done:
 			return err
-		case <-time.After(lingerPatience):
+		case <-time.After(LingerTimeout):
 		}
 		if err := livesOn(m); err != nil {
 			return err
 		}
-		if status, err := Query(ctx, store); err == nil && !status.Closing && time.Since(start) > hiddenPatience {
+		if status, err := Query(ctx, store); err == nil && !status.Closing && time.Since(start) > hiddenTimeout {
 			return failure.New(failure.Busy, "unmounted %s, but a mount of it in another namespace keeps the store locked", m.Point).
 				WithHint("stop the container or service that has it; the daemon (pid %d) then syncs the store and exits", status.PID)
 		}
@@ -154,7 +153,7 @@ func unmountUnattended(ctx context.Context, store *store.Store, m mount.Entry) e
 	}
 	// With a dead mount, whoever holds the lock now has nothing to do with it.
 	if !dead {
-		ctx, cancel := context.WithTimeout(ctx, hiddenPatience)
+		ctx, cancel := context.WithTimeout(ctx, hiddenTimeout)
 		defer cancel()
 		if store.WaitUnlocked(ctx) != nil {
 			return cmp.Or[error](livesOn(m), failure.New(failure.Busy, "unmounted %s, but its daemon does not answer and keeps the store locked", m.Point).
