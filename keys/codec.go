@@ -7,6 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
+
+	"github.com/tdefs/tdefs/internal/textfile"
 )
 
 // tree is a JSON object of any shape. The MAC covers the tree and not the
@@ -76,7 +78,10 @@ func parse(path string, data []byte) (*Keyring, error) {
 	if len(data) > maxFileSize {
 		return nil, damaged(path, errors.New("it is larger than the limit of 1 MiB"))
 	}
-	text := bytes.TrimPrefix(data, []byte("\ufeff"))
+	text, err := textfile.Decode(data)
+	if err != nil {
+		return nil, damaged(path, err)
+	}
 	if len(bytes.TrimSpace(text)) == 0 {
 		return nil, damaged(path, errors.New("it is empty"))
 	}

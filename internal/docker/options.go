@@ -19,9 +19,8 @@ const (
 	// maxName is the size limit of a volume's name, in bytes: that of a file's name.
 	maxName = 255
 	// maxOption is the size limit of an option's name and of its value, in bytes.
-	maxOption     = 128
-	validOptions  = "allow-keystream-reuse, cipher, key, owner"
-	byteOrderMark = "\ufeff"
+	maxOption    = 128
+	validOptions = "allow-keystream-reuse, cipher, key, owner"
 )
 
 // namePattern is Docker's rule for local volumes. It allows no slash, and

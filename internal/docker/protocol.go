@@ -148,7 +148,7 @@ func decode(body io.Reader) (request, error) {
 	if err != nil {
 		return r, fmt.Errorf("read the request: %w", err)
 	}
-	if data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte(byteOrderMark))); len(data) == 0 {
+	if data = bytes.TrimSpace(data); len(data) == 0 {
 		return r, nil
 	}
 	if err := json.Unmarshal(data, &r); err != nil {

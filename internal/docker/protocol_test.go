@@ -87,7 +87,7 @@ func TestBadRequestsChangeNothing(t *testing.T) {
 		equal(t, "the status of an unknown call", a.status, http.StatusNotFound)
 	})
 
-	a, err := p.send(http.MethodPost, "/VolumeDriver.Get", "\ufeff{\"name\":\"db\",\"Later\":1}\r\n")
+	a, err := p.send(http.MethodPost, "/VolumeDriver.Get", "{\"name\":\"db\",\"Later\":1}\r\n")
 	testenv.Must(t, err)
 	equal(t, "the name in the answer to an untidy request", a.Volume.Name, "db")
 	longest := strings.Repeat("a", 255)

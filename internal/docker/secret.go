@@ -15,6 +15,7 @@ import (
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
 	"github.com/tdefs/tdefs/internal/store"
+	"github.com/tdefs/tdefs/internal/textfile"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -75,7 +76,10 @@ func (v *dockerVolume) keyName() (string, error) {
 	if err != nil {
 		return "", err
 	}
-	name := strings.TrimSpace(strings.TrimPrefix(string(text), byteOrderMark))
+	if text, err = textfile.Decode(text); err != nil {
+		return "", fmt.Errorf("%s: %w", path, err)
+	}
+	name := strings.TrimSpace(string(text))
 	if err := checkKeyName(name); err != nil {
 		return "", fmt.Errorf("the line in %s: %w", path, err)
 	}

@@ -9,10 +9,8 @@ import (
 	"io/fs"
 	"os"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/textfile"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -58,34 +56,47 @@ func readLimited(path string) ([]byte, error) {
 
 // text undoes what an editor adds: a byte-order mark with its encoding, CRLF,
 // the last line's end, and blank lines after it.
-func text(data []byte) []byte {
-	if decoded, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data); err == nil {
-		data = decoded
+func text(data []byte) ([]byte, error) {
+	decoded, err := textfile.Decode(data)
+	if err != nil {
+		return nil, err
 	}
-	data = bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n"))
+	defer clear(decoded)
+	data = bytes.ReplaceAll(decoded, []byte("\r\n"), []byte("\n"))
 	// Spaces that end the last line stay, as they do when typed at the prompt.
 	end := len(bytes.TrimRight(data, " \t\r\n"))
 	if i := bytes.IndexAny(data[end:], "\r\n"); i >= 0 {
-		return data[:end+i]
+		return data[:end+i], nil
 	}
-	return data
+	return data, nil
 }
 
-func parsePassphrase(data []byte) (*keys.Secret, error) {
-	passphrase := text(data)
+// ParsePassphraseFile reads the content of a file as --passphrase-file does.
+func ParsePassphraseFile(data []byte) (*keys.Secret, error) {
+	passphrase, err := text(data)
+	if err != nil {
+		return nil, err
+	}
 	defer clear(passphrase)
 	return keys.Passphrase(passphrase)
 }
 
-func parseKeyFile(data []byte) (*keys.Secret, error) {
-	k, err := parseKey(data)
-	if err == nil {
+// ParseKeyFile reads the content of a file as --key-file does: 32 raw bytes, 64
+// hex digits with any spaces and line breaks, or a recovery key.
+func ParseKeyFile(data []byte) (*keys.Secret, error) {
+	k, notKey := parseKey(data)
+	if notKey == nil {
 		return keys.FileKey(k), nil
 	}
-	if secret, err := keys.ParseRecoveryKey(string(text(data))); !errors.Is(err, keys.ErrNotRecoveryKey) {
+	line, err := text(data)
+	if err != nil {
+		return nil, err
+	}
+	defer clear(line)
+	if secret, err := keys.ParseRecoveryKey(string(line)); !errors.Is(err, keys.ErrNotRecoveryKey) {
 		return secret, err
 	}
-	return nil, failure.WithHint(err, "make a key with 'openssl rand -hex 32'; for a passphrase, use --passphrase-file")
+	return nil, failure.WithHint(notKey, "make a key with 'openssl rand -hex 32'; for a passphrase, use --passphrase-file")
 }
 
 // parseKey reads 32 raw bytes, which are never trimmed, or 64 hex digits.
@@ -102,8 +113,13 @@ func parseKey(data []byte) (key, error) {
 
 // parseHexKey says what is wrong with its input, but never quotes it.
 func parseHexKey(data []byte) (k key, err error) {
+	lines, err := text(data)
+	if err != nil {
+		return k, err
+	}
+	defer clear(lines)
 	// Spaces and line breaks go too, since xxd and od put them in.
-	digits := bytes.Join(bytes.Fields(text(data)), nil)
+	digits := bytes.Join(bytes.Fields(lines), nil)
 	defer clear(digits)
 	switch {
 	case len(digits) == 0:

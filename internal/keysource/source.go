@@ -88,9 +88,9 @@ func (s Source) fetch(ctx context.Context, r request) (*keys.Secret, error) {
 	shell := shell{request: r, timeout: s.Timeout, interactive: s.Interactive}
 	switch {
 	case s.PassphraseFile != "":
-		return readSecretFile("passphrase file", s.PassphraseFile, parsePassphrase)
+		return readSecretFile("passphrase file", s.PassphraseFile, ParsePassphraseFile)
 	case s.KeyFile != "":
-		return readSecretFile("key file", s.KeyFile, parseKeyFile)
+		return readSecretFile("key file", s.KeyFile, ParseKeyFile)
 	case s.KeyCommand != "":
 		return shell.key(ctx, s.KeyCommand)
 	case s.UnwrapCommand != "":

@@ -69,11 +69,11 @@ func TestPassphraseFileAsSaved(t *testing.T) {
 	testenv.Must(t, try(t, Source{PassphraseFile: file(t, "\ufeff"+passphrase+"\r\n")}, keyring))
 	// The rest without the cost of Argon2.
 	for _, content := range asSaved(t, passphrase) {
-		if got := string(text([]byte(content))); got != passphrase {
+		if got, err := text([]byte(content)); err != nil || string(got) != passphrase {
 			t.Errorf("%q became %q", content, got)
 		}
 	}
-	if got := string(text([]byte("two\r\nlines \xe9\r\n"))); got != "two\nlines \xe9" {
+	if got, err := text([]byte("two\r\nlines \xe9\r\n")); err != nil || string(got) != "two\nlines \xe9" {
 		t.Errorf("two lines in Latin-1 became %q", got)
 	}
 }

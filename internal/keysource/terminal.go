@@ -111,7 +111,7 @@ func (t *terminal) ask(ctx context.Context, prompt string) ([]byte, error) {
 	if n == len(line) {
 		return nil, errors.New("the passphrase is too long for a terminal: use a file")
 	}
-	return text(line[:n]), nil
+	return text(line[:n])
 }
 
 // withoutControls keeps a path from steering the terminal.

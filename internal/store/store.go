@@ -16,6 +16,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/textfile"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -124,7 +125,10 @@ func (s *Store) ID() (keys.ID, error) {
 	if err != nil {
 		return keys.ID{}, err
 	}
-	id, err := hex.DecodeString(strings.TrimSpace(strings.TrimPrefix(string(text), "\ufeff")))
+	if text, err = textfile.Decode(text); err != nil {
+		return keys.ID{}, fmt.Errorf("%s: %w", f.Name(), err)
+	}
+	id, err := hex.DecodeString(strings.TrimSpace(string(text)))
 	if err != nil || len(id) != len(keys.ID{}) {
 		return keys.ID{}, failure.New(failure.Damage, "%s is damaged: it should hold 32 hex digits", f.Name()).
 			WithHint("restore it from a backup, or delete it: it only guards against using another volume's keyring")

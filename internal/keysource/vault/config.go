@@ -1,7 +1,6 @@
 package vault
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"crypto/tls"
@@ -20,10 +19,8 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/textfile"
 )
 
 const (
@@ -87,9 +84,6 @@ func (c Config) token() (string, error) {
 		} else if err != nil {
 			return "", fmt.Errorf("cannot read the Vault token: %w", err)
 		}
-		if data, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), data); err != nil {
-			return "", fmt.Errorf("cannot read the Vault token in %s: %w", origin, err)
-		}
 		token = string(data)
 	}
 	token = strings.TrimSpace(token)
@@ -106,10 +100,14 @@ func readFile(path string, limit int64) ([]byte, error) {
 	}
 	defer f.Close() //nolint:errcheck // only read
 	data, err := io.ReadAll(io.LimitReader(f, limit+1))
+	if err != nil {
+		return nil, err
+	}
+	defer clear(data)
 	if int64(len(data)) > limit {
 		return nil, fmt.Errorf("%s is larger than the limit of %d KiB", path, limit>>10)
 	}
-	return data, err
+	return textfile.Decode(data)
 }
 
 func retries() (int, error) {
@@ -199,7 +197,7 @@ func (c Config) authorities() (*x509.CertPool, error) {
 		if err != nil {
 			return nil, err
 		}
-		found = pool.AppendCertsFromPEM(bytes.TrimPrefix(pem, []byte("\ufeff"))) || found
+		found = pool.AppendCertsFromPEM(pem) || found
 	}
 	if !found {
 		return nil, fmt.Errorf("%s holds no PEM certificate", origin)

@@ -84,7 +84,7 @@ func recordedPID(cluster *dir) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	line, _, _ := strings.Cut(strings.TrimPrefix(string(start), "\ufeff"), "\n")
+	line, _, _ := strings.Cut(string(start), "\n")
 	// A single-user backend writes its pid as a negative number.
 	pid, err := strconv.ParseUint(strings.TrimPrefix(strings.TrimSpace(line), "-"), 10, 31)
 	if err != nil {

@@ -158,7 +158,7 @@ func TestRefusals(t *testing.T) {
 			k.Plain = filepath.Join(k.data(), "out")
 		}},
 		"a live pid": {"import", 4, "seems to be running", func(t *testing.T, k *task, _ *Options) {
-			put(t, k.Plain, "base/"+pidFile, fmt.Appendf(nil, "\ufeff%d\r\n", os.Getpid()))
+			put(t, k.Plain, "base/"+pidFile, fmt.Appendf(nil, "%d\r\n", os.Getpid()))
 		}},
 		"a file open for writing": {"move", 4, "open for writing", func(t *testing.T, k *task, _ *Options) {
 			f, err := os.OpenFile(filepath.Join(k.Plain, "base/1/large"), os.O_RDWR, 0)
