@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/flock"
 )
 
 const (
 	lockSuffix = ".lock"
 	tempSuffix = ".tmp"
 	lockWait   = 30 * time.Second
-	lockPoll   = 20 * time.Millisecond
 )
 
 // testHookStep runs before each step of a write, for tests to fail or crash there.
@@ -70,24 +70,14 @@ func lockFile(ctx context.Context, path string) (*lockedFile, error) {
 		return nil, writeFailure(path, err)
 	}
 	file := &lockedFile{path, lock}
-	ctx, cancel := context.WithTimeout(ctx, lockWait)
-	defer cancel()
-	for {
-		err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB)
-		if err == nil {
-			return file, nil
-		}
-		if !errors.Is(err, syscall.EWOULDBLOCK) {
-			file.unlock()
-			return nil, fmt.Errorf("cannot lock %s: %w", lock.Name(), err)
-		}
-		select {
-		case <-time.After(lockPoll):
-		case <-ctx.Done():
-			file.unlock()
-			return nil, failure.New(failure.Busy, "cannot update %s: %w", path, ErrBusy).WithHint("try again when it has finished")
-		}
+	if err = flock.Wait(ctx, lock, lockWait); err == nil {
+		return file, nil
 	}
+	file.unlock()
+	if errors.Is(err, flock.ErrHeld) {
+		return nil, failure.New(failure.Busy, "cannot update %s: %w", path, ErrBusy).WithHint("try again when it has finished")
+	}
+	return nil, fmt.Errorf("cannot lock %s: %w", lock.Name(), err)
 }
 
 func openLock(keyring string) (*os.File, error) {

@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"golang.org/x/sync/semaphore"
-	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/flock"
 	"github.com/tdefs/tdefs/internal/keysource"
 	"github.com/tdefs/tdefs/internal/mount"
 )
@@ -144,17 +144,11 @@ func lockRoot(path string) (*os.File, error) {
 		return nil, err
 	}
 	// The plugin that is being replaced may be on its way out.
-	for deadline := time.Now().Add(2 * time.Second); ; time.Sleep(10 * time.Millisecond) {
-		err = unix.Flock(int(root.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		if !errors.Is(err, unix.EWOULDBLOCK) || time.Now().After(deadline) {
-			break
-		}
-	}
-	if err == nil {
+	if err = flock.Wait(context.Background(), root, 2*time.Second); err == nil {
 		return root, nil
 	}
 	_ = root.Close()
-	if errors.Is(err, unix.EWOULDBLOCK) {
+	if errors.Is(err, flock.ErrHeld) {
 		return nil, failure.New(failure.Busy, "another plugin serves %s", path).WithHint("stop it, or choose another --root")
 	}
 	return nil, fmt.Errorf("cannot lock %s: %w", path, err)

@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/flock"
 )
 
 // immutableFlag is FS_IMMUTABLE_FL, which chattr +i sets.
@@ -91,12 +93,7 @@ func Claim(point, store string, mount func() error) (Guard, error) {
 	defer dir.Close() //nolint:errcheck // only read
 	// The lock keeps two mounts that start together from stacking. Whoever can
 	// read the directory can take it, so it must not be able to stop a mount.
-	for range 1000 {
-		if !errors.Is(unix.Flock(int(dir.Fd()), unix.LOCK_EX|unix.LOCK_NB), unix.EWOULDBLOCK) {
-			break
-		}
-		time.Sleep(10 * time.Millisecond)
-	}
+	_ = flock.Wait(context.Background(), dir, 10*time.Second)
 	if _, err := Prepare(point, store); err != nil {
 		return guard, err
 	}

@@ -9,14 +9,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/flock"
 	"github.com/tdefs/tdefs/internal/mount"
 )
 
 const (
-	// lockPatience covers a holder that is on its way out: a daemon that has
+	// lockTimeout covers a holder that is on its way out: a daemon that has
 	// just been killed or unmounted, or InUse in another process.
-	lockPatience = time.Second
-	lockPoll     = 10 * time.Millisecond
+	lockTimeout = time.Second
+	lockPoll    = 10 * time.Millisecond
 )
 
 // Lock takes the store for this process alone, until Close. The error has the
@@ -62,20 +63,14 @@ func (s *Store) prepareForWriting() error {
 }
 
 func (s *Store) acquire() error {
-	deadline := time.Now().Add(lockPatience)
-	for {
-		err := unix.Flock(int(s.dir.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-		switch {
-		case err == nil:
-			s.locked, s.readOnly = true, true
-			return nil
-		case !errors.Is(err, unix.EWOULDBLOCK):
-			return fmt.Errorf("cannot lock store %s: %w", s.path, err)
-		case time.Now().After(deadline):
-			return s.busy()
-		}
-		time.Sleep(lockPoll)
+	err := flock.Wait(context.Background(), s.dir, lockTimeout)
+	if errors.Is(err, flock.ErrHeld) {
+		return s.busy()
+	} else if err != nil {
+		return fmt.Errorf("cannot lock store %s: %w", s.path, err)
 	}
+	s.locked, s.readOnly = true, true
+	return nil
 }
 
 func (s *Store) busy() error {
