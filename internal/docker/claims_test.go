@@ -7,13 +7,14 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/dev/testenv"
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 func TestWhichClaimsLapse(t *testing.T) {
 	identify := func(pid int) engine {
-		p, err := readProcess(pid)
+		p, err := proc.ReadStat(pid)
 		testenv.Must(t, err)
-		return engine{PID: pid, Started: p.started}
+		return engineAt(pid, p)
 	}
 	running := identify(os.Getpid())
 	sleeper := testenv.Start(t, exec.Command("sleep", "600"))

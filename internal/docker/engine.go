@@ -1,15 +1,14 @@
 package docker
 
 import (
-	"bytes"
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
-	"os"
-	"strings"
+	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 // An engine identifies the dockerd process that made a claim, because dockerd
@@ -25,8 +24,8 @@ type engineKey struct{}
 
 // withCaller notes in ctx that its requests come from the process pid.
 func withCaller(ctx context.Context, pid int) context.Context {
-	if p, err := readProcess(pid); err == nil && p.name == "dockerd" {
-		return context.WithValue(ctx, engineKey{}, engine{PID: pid, Started: p.started})
+	if p, err := proc.ReadStat(pid); err == nil && p.Name == "dockerd" {
+		return context.WithValue(ctx, engineKey{}, engineAt(pid, p))
 	}
 	return ctx
 }
@@ -38,31 +37,14 @@ func engineOf(ctx context.Context) engine {
 
 // gone reports whether the process has certainly ended.
 func (e engine) gone() bool {
-	p, err := readProcess(e.PID)
+	p, err := proc.ReadStat(e.PID)
 	if err != nil {
 		return errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ESRCH)
 	}
-	return p.zombie || p.started != e.Started
+	return p.State == proc.Zombie || engineAt(e.PID, p) != e
 }
 
-type process struct {
-	name    string
-	started string
-	zombie  bool
-}
-
-func readProcess(pid int) (process, error) {
-	path := fmt.Sprintf("/proc/%d/stat", pid)
-	stat, err := os.ReadFile(path)
-	if err != nil {
-		return process{}, err
-	}
-	// The name is in parentheses, and may itself hold spaces and parentheses.
-	start, end := bytes.IndexByte(stat, '('), bytes.LastIndexByte(stat, ')')
-	fields := strings.Fields(string(stat[end+1:]))
-	const state, startTime = 0, 19
-	if start < 0 || end < start || len(fields) <= startTime {
-		return process{}, fmt.Errorf("cannot parse %s", path)
-	}
-	return process{name: string(stat[start+1 : end]), started: fields[startTime], zombie: fields[state] == "Z"}, nil
+// engineAt identifies the process that stat describes.
+func engineAt(pid int, stat proc.Stat) engine {
+	return engine{PID: pid, Started: strconv.FormatUint(stat.Started, 10)}
 }

@@ -1,11 +1,15 @@
 package mount
 
 import (
+	"bufio"
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/moby/sys/mountinfo"
+
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 // Type is the file system type of a tdefs mount.
@@ -47,7 +51,7 @@ type Table []Entry
 func ReadTable() (Table, error) { return read("/proc/self/mountinfo") }
 
 // ReadTableOf returns the mounts that another process sees.
-func ReadTableOf(pid int) (Table, error) { return read(fmt.Sprintf("/proc/%d/mountinfo", pid)) }
+func ReadTableOf(pid int) (Table, error) { return read(proc.Path(pid, "mountinfo")) }
 
 func read(path string) (Table, error) {
 	text, err := os.ReadFile(path)
@@ -76,43 +80,21 @@ func (t Table) OfStore(store string) Table {
 func Parse(text string) (Table, error) {
 	var table Table
 	for line := range strings.Lines(text) {
-		m, ok := parseLine(strings.TrimSuffix(line, "\n"))
-		if !ok {
-			return nil, fmt.Errorf("malformed line in the mount table: %q", line)
+		// The library refuses a longer line. Any user can mount deep enough to
+		// make one, but no path that a system call accepts leads there.
+		if len(line) >= bufio.MaxScanTokenSize {
+			continue
 		}
-		table = append(table, m)
+		mounts, err := mountinfo.GetMountsFromReader(strings.NewReader(line), nil)
+		if err != nil {
+			return nil, fmt.Errorf("malformed line in the mount table: %w", err)
+		}
+		for _, m := range mounts {
+			table = append(table, Entry{
+				ID: m.ID, Major: uint32(m.Major), Minor: uint32(m.Minor), Root: m.Root, Point: m.Mountpoint,
+				Options: strings.Split(m.Options, ","), Type: m.FSType, Source: m.Source, SuperOptions: strings.Split(m.VFSOptions, ","),
+			})
+		}
 	}
 	return table, nil
-}
-
-func parseLine(line string) (m Entry, ok bool) {
-	before, after, _ := strings.Cut(line, " - ")
-	// Not strings.Fields: a source may be empty, and the kernel leaves Unicode
-	// spaces unescaped.
-	head, tail := strings.Split(before, " "), strings.SplitN(after, " ", 3)
-	if len(head) < 6 || len(tail) < 3 {
-		return m, false
-	}
-	if _, err := fmt.Sscanf(head[0]+" "+head[2], "%d %d:%d", &m.ID, &m.Major, &m.Minor); err != nil {
-		return m, false
-	}
-	m.Root, m.Point, m.Options = unescape(head[3]), unescape(head[4]), strings.Split(head[5], ",")
-	m.Type, m.Source, m.SuperOptions = unescape(tail[0]), unescape(tail[1]), strings.Split(tail[2], ",")
-	return m, true
-}
-
-// unescape undoes the kernel's octal escapes, such as \040 for a space.
-func unescape(field string) string {
-	var b strings.Builder
-	for i := 0; i < len(field); i++ {
-		if field[i] == '\\' && i+4 <= len(field) {
-			if c, err := strconv.ParseUint(field[i+1:i+4], 8, 8); err == nil {
-				b.WriteByte(byte(c))
-				i += 3
-				continue
-			}
-		}
-		b.WriteByte(field[i])
-	}
-	return b.String()
 }

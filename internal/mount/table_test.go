@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"strings"
 	"testing"
 )
 
@@ -11,6 +12,7 @@ func TestParse(t *testing.T) {
 	table, err := Parse(`20 1 8:1 / /srv rw shared:1 master:2 - tmpfs  rw
 31 20 0:52 /sub /srv/a\040-\040b\012c ro,nosuid - fuse.tdefs /st\134040ore` + "\u00a0" + `x rw,user_id=0
 32 31 0:53 / /srv/a\040-\040b\012c rw - ext4 /dev/top rw
+33 20 0:54 / ` + strings.Repeat("/deep", 20000) + ` rw - tmpfs none rw
 `)
 	if err != nil {
 		t.Fatal(err)

@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
 	"strings"
+
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 // maxNamed is how many processes an error names.
@@ -24,7 +25,7 @@ func (p Process) String() string { return fmt.Sprintf("%s (pid %d)", p.Name, p.P
 // reads /proc, so it is safe on a dead or hung mount.
 func Users(m Entry) []Process {
 	var users []Process
-	for _, pid := range processIDs() {
+	for _, pid := range proc.IDs() {
 		if uses(pid, m) {
 			users = append(users, process(pid))
 		}
@@ -36,8 +37,8 @@ func Users(m Entry) []Process {
 // may examine, and a process in that namespace, which is nil for its own.
 func Elsewhere(m Entry) (point string, holder *Process, found bool) {
 	seen := map[string]bool{}
-	for _, pid := range append([]int{os.Getpid()}, processIDs()...) {
-		namespace, err := os.Readlink(procPath(pid, "ns/mnt"))
+	for _, pid := range append([]int{os.Getpid()}, proc.IDs()...) {
+		namespace, err := os.Readlink(proc.Path(pid, "ns/mnt"))
 		if err == nil && seen[namespace] {
 			continue
 		}
@@ -55,34 +56,20 @@ func Elsewhere(m Entry) (point string, holder *Process, found bool) {
 
 func uses(pid int, m Entry) bool {
 	links := []string{"cwd", "root", "exe"}
-	descriptors, _ := os.ReadDir(procPath(pid, "fd")) // it may have ended, or be another user's
+	descriptors, _ := os.ReadDir(proc.Path(pid, "fd")) // it may have ended, or be another user's
 	for _, fd := range descriptors {
 		links = append(links, "fd/"+fd.Name())
 	}
 	for _, link := range links {
-		if target, err := os.Readlink(procPath(pid, link)); err == nil && Within(target, m.Point) {
+		if target, err := os.Readlink(proc.Path(pid, link)); err == nil && Within(target, m.Point) {
 			return true
 		}
 	}
-	maps, _ := os.ReadFile(procPath(pid, "maps"))
+	maps, _ := os.ReadFile(proc.Path(pid, "maps"))
 	return strings.Contains(string(maps), fmt.Sprintf(" %02x:%02x ", m.Major, m.Minor))
 }
 
-func processIDs() []int {
-	var pids []int
-	entries, _ := os.ReadDir("/proc") // without it, there is nobody to name
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil {
-			pids = append(pids, pid)
-		}
-	}
-	slices.Sort(pids)
-	return pids
-}
-
 func process(pid int) Process {
-	name, _ := os.ReadFile(procPath(pid, "comm")) // it may have ended
-	return Process{pid, strings.TrimSuffix(string(name), "\n")}
+	stat, _ := proc.ReadStat(pid) // it may have ended
+	return Process{pid, stat.Name}
 }
-
-func procPath(pid int, name string) string { return fmt.Sprintf("/proc/%d/%s", pid, name) }

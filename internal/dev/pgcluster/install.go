@@ -1,6 +1,6 @@
 // Package pgcluster runs throw-away PostgreSQL clusters for tests and
 // benchmarks. Each listens only on a Unix socket of its own. Started by root,
-// it runs as the user postgres.
+// it runs as the user postgres. The machine's own clusters are never touched.
 package pgcluster
 
 import (

@@ -1,7 +1,6 @@
 package pgcluster
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -13,10 +12,11 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
-// patience bounds every wait. It is long because the machine may be busy.
-const patience = 5 * time.Minute
+// timeout bounds every wait. It is long because the machine may be busy.
+const timeout = 5 * time.Minute
 
 // Start starts the server with c.Settings and further "name=value" settings,
 // and waits until it takes connections.
@@ -40,7 +40,7 @@ func (c *Cluster) Start(settings ...string) error {
 	if c.server, err = child.Start(cmd, syscall.SIGQUIT); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(patience); !c.ready(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(timeout); !c.ready(); time.Sleep(20 * time.Millisecond) {
 		if !c.Running() || time.Now().After(deadline) {
 			return errors.Join(fmt.Errorf("PostgreSQL did not start:\n%s", c.LogTail()), c.Kill())
 		}
@@ -67,7 +67,7 @@ func (c *Cluster) Stop() error {
 	if !c.Running() {
 		return fmt.Errorf("PostgreSQL is not running:\n%s", c.LogTail())
 	}
-	if err := errors.Join(c.server.Signal(syscall.SIGINT), c.server.Wait(patience)); err != nil {
+	if err := errors.Join(c.server.Signal(syscall.SIGINT), c.server.Wait(timeout)); err != nil {
 		return fmt.Errorf("stop PostgreSQL: %w\n%s", err, c.LogTail())
 	}
 	return nil
@@ -84,10 +84,10 @@ func (c *Cluster) Kill() error {
 	if err := c.server.Signal(syscall.SIGSTOP); err != nil {
 		return err
 	}
-	for deadline := time.Now().Add(patience); c.Running(); time.Sleep(2 * time.Millisecond) {
-		state, _ := processState(c.Pid())
+	for deadline := time.Now().Add(timeout); c.Running(); time.Sleep(2 * time.Millisecond) {
+		stat, _ := proc.ReadStat(c.Pid()) // if it is gone, the loop ends
 		children := liveChildren(c.Pid())
-		if state == 'T' && len(children) == 0 {
+		if stat.State == proc.Stopped && len(children) == 0 {
 			break
 		}
 		if time.Now().After(deadline) {
@@ -111,29 +111,8 @@ func (c *Cluster) Close() error {
 }
 
 func liveChildren(parent int) []int {
-	entries, _ := os.ReadDir("/proc") // it returns what it could read
-	var children []int
-	for _, entry := range entries {
-		pid, err := strconv.Atoi(entry.Name())
-		if err != nil {
-			continue
-		}
-		if state, ppid := processState(pid); ppid == parent && state != 'Z' {
-			children = append(children, pid)
-		}
-	}
-	return children
-}
-
-// processState returns zeros for a process that is gone.
-func processState(pid int) (state rune, parent int) {
-	stat, err := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	if err != nil {
-		return 0, 0
-	}
-	afterName := stat[bytes.LastIndexByte(stat, ')')+1:]
-	if _, err := fmt.Sscanf(string(afterName), " %c %d", &state, &parent); err != nil {
-		return 0, 0
-	}
-	return state, parent
+	return slices.DeleteFunc(proc.IDs(), func(pid int) bool {
+		stat, err := proc.ReadStat(pid)
+		return err != nil || stat.Parent != parent || stat.State == proc.Zombie
+	})
 }

@@ -1,6 +1,11 @@
 package audit
 
-import "strings"
+import (
+	"strings"
+
+	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/syntax"
+)
 
 // command is a simple command of a shell script.
 type command struct {
@@ -15,91 +20,82 @@ type pipeline []command
 // parseShell splits a script into pipelines. It reports false for one whose
 // meaning depends on running it: variables, substitutions, patterns or groups.
 func parseShell(script string) ([]pipeline, bool) {
-	p := shellParser{pipelines: []pipeline{{{}}}}
-	var quote byte
-	for i := 0; i < len(script); i++ {
-		switch c := script[i]; {
-		case quote != 0 && c == quote:
-			quote = 0
-		case quote == '\'':
-			p.word = append(p.word, c)
-		case c == '$' || c == '`' || c == '\\' && (quote != 0 || i+1 == len(script)):
-			return nil, false
-		case quote != 0:
-			p.word = append(p.word, c)
-		case c == '\'' || c == '"':
-			quote, p.inWord = c, true
-		case c == '\\':
-			i++
-			p.word, p.inWord = append(p.word, script[i]), true
-		case strings.IndexByte("(){}*?", c) >= 0 || !p.inWord && (c == '~' || c == '#'):
-			return nil, false
-		case c == ' ' || c == '\t':
-			p.endWord()
-		case c == '<' || c == '>':
-			i += p.redirect(script[i:]) - 1
-		case c == '|' && !strings.HasPrefix(script[i:], "||"):
-			p.endWord()
-			last := &p.pipelines[len(p.pipelines)-1]
-			*last = append(*last, command{})
-		case strings.IndexByte("|&;\n", c) >= 0:
-			p.endWord()
-			if i+1 < len(script) && script[i+1] == c {
-				i++
-			}
-			p.pipelines = append(p.pipelines, pipeline{{}})
-		default:
-			p.word, p.inWord = append(p.word, c), true
-		}
-	}
-	if quote != 0 {
+	file, err := syntax.NewParser(syntax.Variant(syntax.LangPOSIX)).Parse(strings.NewReader(script), "")
+	if err != nil {
 		return nil, false
 	}
-	p.endWord()
-	return p.pipelines, true
+	var pipelines []pipeline
+	for _, statement := range file.Stmts {
+		more, ok := pipelinesOf(statement)
+		if !ok {
+			return nil, false
+		}
+		pipelines = append(pipelines, more...)
+	}
+	return pipelines, true
 }
 
-type shellParser struct {
-	pipelines []pipeline
-	word      []byte
-	inWord    bool    // a word has begun, though it may be empty
-	target    *string // where the word goes, after a redirection
+func pipelinesOf(statement *syntax.Stmt) ([]pipeline, bool) {
+	switch node := statement.Cmd.(type) {
+	case *syntax.CallExpr:
+		c, ok := commandOf(node, statement.Redirs)
+		return []pipeline{{c}}, ok
+	case *syntax.BinaryCmd:
+		left, leftOK := pipelinesOf(node.X)
+		right, rightOK := pipelinesOf(node.Y)
+		if !leftOK || !rightOK {
+			return nil, false
+		}
+		if node.Op == syntax.Pipe { // it binds tightest, so each side is one pipeline
+			return []pipeline{append(left[0], right[0]...)}, true
+		}
+		return append(left, right...), true
+	}
+	return nil, false
 }
 
-func (p *shellParser) current() *command {
-	last := p.pipelines[len(p.pipelines)-1]
-	return &last[len(last)-1]
+func commandOf(call *syntax.CallExpr, redirections []*syntax.Redirect) (c command, ok bool) {
+	for _, arg := range call.Args {
+		word, ok := literal(arg)
+		if !ok {
+			return c, false
+		}
+		c.words = append(c.words, word)
+	}
+	for _, r := range redirections {
+		file, ok := literal(r.Word)
+		switch {
+		case !ok || r.Hdoc != nil:
+			return c, false
+		case r.Op == syntax.RdrIn:
+			c.input = file
+		case r.N != nil && r.N.Value != "1":
+		case r.Op == syntax.RdrOut || r.Op == syntax.AppOut || r.Op == syntax.RdrClob:
+			c.output = file
+		}
+	}
+	return c, len(call.Assigns) == 0
 }
 
-func (p *shellParser) endWord() {
-	switch {
-	case !p.inWord:
-		return
-	case p.target != nil:
-		*p.target = string(p.word)
-	default:
-		p.current().words = append(p.current().words, string(p.word))
+// literal returns a word without its quotes, unless the shell would expand it.
+func literal(word *syntax.Word) (string, bool) {
+	for i, part := range word.Parts {
+		switch part := part.(type) {
+		case *syntax.SglQuoted:
+		case *syntax.Lit:
+			if strings.ContainsAny(part.Value, "*?{}") || i == 0 && strings.HasPrefix(part.Value, "~") {
+				return "", false
+			}
+		case *syntax.DblQuoted:
+			for _, inner := range part.Parts {
+				if _, ok := inner.(*syntax.Lit); !ok {
+					return "", false
+				}
+			}
+		default:
+			return "", false
+		}
 	}
-	p.word, p.inWord, p.target = nil, false, nil
-}
-
-// redirect reads the redirection at the start of rest, and returns its length.
-func (p *shellParser) redirect(rest string) int {
-	isStderr := string(p.word) == "2"
-	if isStderr || string(p.word) == "1" {
-		p.word, p.inWord = nil, false
-	}
-	p.endWord()
-	switch {
-	case rest[0] == '<':
-		p.target = &p.current().input
-	case isStderr || strings.HasPrefix(rest, ">&"):
-		p.target = new(string)
-	default:
-		p.target = &p.current().output
-	}
-	if strings.HasPrefix(rest, ">>") || strings.HasPrefix(rest, ">&") {
-		return 2
-	}
-	return 1
+	fields, err := expand.Fields(&expand.Config{}, word)
+	return strings.Join(fields, ""), err == nil
 }
