@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"crypto/rand"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,8 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+
+	"github.com/tdefs/tdefs/internal/dev/fusemount"
 )
 
 // lab is a run's scratch directory and all that it has started there.
@@ -45,7 +46,7 @@ func newLab(ctx context.Context, o *options, log io.Writer) (_ *lab, err error) 
 		}
 	}()
 
-	if err := os.WriteFile(l.keyFile, []byte(hex.EncodeToString(randomBytes(32))), 0o600); err != nil {
+	if err := fusemount.WriteKey(l.keyFile); err != nil {
 		return nil, err
 	}
 	if o.binary != "" {

@@ -13,8 +13,8 @@ import (
 
 const (
 	minRounds = 3
-	// slicePatience is how far a slice may overrun before it counts as hung.
-	slicePatience = 5 * time.Minute
+	// sliceTimeout is how far a slice may overrun before it counts as hung.
+	sliceTimeout = 5 * time.Minute
 )
 
 // entrant is a contender's part in one row.
@@ -81,7 +81,7 @@ func (s sizes) another(r row, done int, elapsed time.Duration) bool {
 
 func (l *lab) sample(ctx context.Context, r row, e *entrant, round int) error {
 	// Some slices do an amount of work that grows with the scale.
-	limit := slicePatience + 4*l.Slice + time.Duration(l.Scale+l.FileMiB/16)*time.Second
+	limit := sliceTimeout + 4*l.Slice + time.Duration(l.Scale+l.FileMiB/16)*time.Second
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	values, err := e.run(ctx)

@@ -4,23 +4,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/dev/fusemount"
 	"github.com/tdefs/tdefs/internal/mount"
 )
 
-const (
-	mountPatience = 5 * time.Minute
-	immutableFlag = 0x10 // FS_IMMUTABLE_FL
-)
+const exitTimeout = 5 * time.Minute
 
 // site is an empty directory that a contender serves.
 type site struct {
@@ -97,26 +92,13 @@ func (l *lab) mountGocryptfs(ctx context.Context, s *site, end *cleanups) error 
 }
 
 // mount starts a FUSE daemon and waits for its mount.
-func (s *site) mount(ctx context.Context, daemon *exec.Cmd, end *cleanups) error {
-	log, err := os.Create(filepath.Join(s.home, "daemon.log"))
+func (s *site) mount(ctx context.Context, daemon *exec.Cmd, end *cleanups) (err error) {
+	s.daemon, err = fusemount.Start(ctx, daemon, s.dir, filepath.Join(s.home, "daemon.log"), syscall.SIGTERM)
 	if err != nil {
-		return err
-	}
-	defer log.Close() //nolint:errcheck // the daemon has its own descriptor
-	daemon.Stdout, daemon.Stderr = log, log
-	// Ctrl-C must not take the mount away from under a database.
-	daemon.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	if s.daemon, err = child.Start(daemon, syscall.SIGTERM); err != nil {
+		_ = fusemount.Detach(s.dir) // the start's error is the one to report
 		return err
 	}
 	end.add(s.unmount)
-
-	for deadline := time.Now().Add(mountPatience); !s.mounted(); time.Sleep(10 * time.Millisecond) {
-		if !s.daemon.Running() || time.Now().After(deadline) || ctx.Err() != nil {
-			text, err := os.ReadFile(log.Name())
-			return errors.Join(fmt.Errorf("%v did not mount: %s", daemon, tail(string(text))), err)
-		}
-	}
 	return nil
 }
 
@@ -132,23 +114,13 @@ func (s *site) unmount() error {
 	for deadline := time.Now().Add(time.Minute); s.mounted() && time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
 		err = execute(context.Background(), exec.Command("fusermount3", "-u", s.dir))
 	}
+	_ = mount.Unguard(s.dir) // not every file system has the flag; if it stays, the removal fails
 	// A mount namespace made meanwhile holds a copy of the mount, which keeps
 	// the daemon serving. Removing the mount point detaches every copy.
-	if err = errors.Join(err, makeMutable(s.dir), os.Remove(s.dir)); err == nil {
-		err = s.daemon.Wait(mountPatience)
+	if err = errors.Join(err, os.Remove(s.dir)); err == nil {
+		err = s.daemon.Wait(exitTimeout)
 	}
-	return errors.Join(err, s.daemon.Kill())
-}
-
-// makeMutable undoes the protection that tdefs gives a bare mount point.
-func makeMutable(dir string) error {
-	return withFile(dir, func(f *os.File) error {
-		flags, err := unix.IoctlGetUint32(int(f.Fd()), unix.FS_IOC_GETFLAGS)
-		if err != nil || flags&immutableFlag == 0 {
-			return nil // a file system without such flags needs nothing undone
-		}
-		return unix.IoctlSetPointerInt(int(f.Fd()), unix.FS_IOC_SETFLAGS, int(flags&^immutableFlag))
-	})
+	return errors.Join(err, fusemount.Kill(s.daemon))
 }
 
 // sync writes out what the site has cached, so that another contender's slice

@@ -1,5 +1,6 @@
 // Package child runs the servers that tests and benchmarks start, so that
-// none outlives the process that started it.
+// none outlives the process that started it. It signals only processes that it
+// started.
 package child
 
 import (

@@ -1,5 +1,6 @@
 // Package loopfs makes file systems on loop images, for tests that fill a
-// disk or cut its power. It needs root.
+// disk or cut its power. It needs root, and touches only the images and loop
+// devices that it makes.
 package loopfs
 
 import (
@@ -25,7 +26,7 @@ const (
 const (
 	ioctlShutdown = 0x8004587D // EXT4_IOC_SHUTDOWN and XFS_IOC_GOINGDOWN
 	noLogFlush    = 2
-	patience      = 2 * time.Minute
+	timeout       = 2 * time.Minute
 )
 
 // FS is a file system on an image of its own. PowerCut may be called beside
@@ -183,7 +184,7 @@ func (f *FS) Close() error {
 // whileBusy repeats try while it gives EBUSY, as it does until processes that
 // were just killed have closed their files.
 func whileBusy(try func() error) error {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	for {
 		if err := try(); !errors.Is(err, unix.EBUSY) || time.Now().After(deadline) {
 			return err

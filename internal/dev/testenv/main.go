@@ -1,6 +1,7 @@
 // Package testenv is what the tests share: the tdefs binary, volumes driven
 // through it, scratch directories, loop file systems and PostgreSQL clusters.
-// All that it makes is removed when the test ends.
+// All that it makes is removed when the test ends. It works under /tmp, and
+// as root in a mount namespace of its own. Only tests may import it.
 package testenv
 
 import (

@@ -11,8 +11,11 @@ import (
 	"github.com/tdefs/tdefs/internal/dev/child"
 )
 
-// Patience bounds every wait. It is long because the machine may be busy.
-const Patience = 5 * time.Minute
+// Timeout bounds every wait. It is long because the machine may be busy.
+const Timeout = 5 * time.Minute
+
+// Patience is the former name of Timeout.
+const Patience = Timeout
 
 // Result is what a finished command left.
 type Result struct {
@@ -31,7 +34,7 @@ func Must(t testing.TB, err error) {
 	}
 }
 
-// TryCommand runs cmd, which may exit with any code but must end within Patience.
+// TryCommand runs cmd, which may exit with any code but must end within Timeout.
 func TryCommand(t testing.TB, cmd *exec.Cmd) Result {
 	t.Helper()
 	var stdout, stderr bytes.Buffer
@@ -39,7 +42,7 @@ func TryCommand(t testing.TB, cmd *exec.Cmd) Result {
 	cmd.WaitDelay = 30 * time.Second // a daemon that it left may hold the pipes
 	process, err := child.Start(cmd, syscall.SIGKILL)
 	Must(t, err)
-	err = process.Wait(Patience)
+	err = process.Wait(Timeout)
 	if exit := new(exec.ExitError); err != nil && !errors.As(err, &exit) {
 		Must(t, process.Kill())
 		t.Fatalf("%s: %v\n%s%s", cmd, err, &stdout, &stderr)
@@ -94,10 +97,10 @@ func Start(t testing.TB, cmd *exec.Cmd) *child.Process {
 	return process
 }
 
-// Eventually polls done until it is true, and ends the test after Patience.
+// Eventually polls done until it is true, and ends the test after Timeout.
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
-	deadline := time.Now().Add(Patience)
+	deadline := time.Now().Add(Timeout)
 	for pause := 2 * time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting: %s", what)

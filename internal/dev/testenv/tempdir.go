@@ -5,13 +5,14 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/dev/fusemount"
 )
 
 // tempRoot is not TMPDIR, which may be private or too long for a socket's path.
@@ -88,11 +89,7 @@ func detachBeneath(dir string) error {
 	}
 	var errs []error
 	for _, m := range mounts {
-		err := unix.Unmount(m.point, unix.MNT_DETACH)
-		if errors.Is(err, unix.EPERM) {
-			err = exec.Command("fusermount3", "-uz", m.point).Run()
-		}
-		errs = append(errs, err)
+		errs = append(errs, fusemount.Detach(m.point))
 	}
 	// A failure matters only if the mount did not go with another one.
 	if mounts, err = mountsBeneath(dir); err != nil || len(mounts) == 0 {

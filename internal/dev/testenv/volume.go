@@ -1,8 +1,7 @@
 package testenv
 
 import (
-	"crypto/rand"
-	"fmt"
+	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -11,9 +10,8 @@ import (
 	"syscall"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/dev/fusemount"
 )
 
 const exitBusy = 4
@@ -70,10 +68,8 @@ func OpenVolume(t testing.TB, store, keyFile string) *Volume {
 // NewKeyFile returns the path of a new random key.
 func NewKeyFile(t testing.TB) string {
 	t.Helper()
-	key := make([]byte, 32)
-	_, _ = rand.Read(key) // it never fails
 	path := filepath.Join(TempDir(t), "key")
-	Must(t, os.WriteFile(path, fmt.Appendf(nil, "%x\n", key), 0o600))
+	Must(t, fusemount.WriteKey(path))
 	return path
 }
 
@@ -99,23 +95,10 @@ func (v *Volume) Mount(flags ...string) {
 	if v.daemon != nil {
 		v.t.Fatalf("%s is already mounted", v.Store)
 	}
-	log, err := os.OpenFile(v.logFile, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
-	Must(v.t, err)
-	defer log.Close() //nolint:errcheck // the daemon has its own descriptor
-
 	args := slices.Concat([]string{"mount", "--foreground", "--key-file", v.KeyFile}, flags, []string{v.Store, v.Dir})
-	cmd := exec.Command(v.Binary, args...)
-	cmd.Stdout, cmd.Stderr = log, log
-	v.daemon, err = child.Start(cmd, syscall.SIGKILL)
+	var err error
+	v.daemon, err = fusemount.Start(context.Background(), exec.Command(v.Binary, args...), v.Dir, v.logFile, syscall.SIGKILL)
 	Must(v.t, err)
-	Eventually(v.t, "the mount of "+v.Store, func() bool {
-		if !v.daemon.Running() {
-			v.t.Fatalf("tdefs mount ended early: %v", v.daemon.Wait(Patience))
-		}
-		// statfs is never answered from a cache, so a dead mount does not pass.
-		var stat unix.Statfs_t
-		return unix.Statfs(v.Dir, &stat) == nil && stat.Type == unix.FUSE_SUPER_MAGIC
-	})
 }
 
 // Unmount runs tdefs unmount, and checks that the daemon ends without an error.
@@ -138,7 +121,7 @@ func (v *Volume) Unmount() {
 
 // Wait waits for the daemon to end, and returns an error unless it exited with 0.
 func (v *Volume) Wait() error {
-	err := v.daemon.Wait(Patience)
+	err := v.daemon.Wait(Timeout)
 	if !v.daemon.Running() {
 		v.daemon = nil
 	}
@@ -148,7 +131,7 @@ func (v *Volume) Wait() error {
 // Kill ends the daemon with SIGKILL. The dead mount stays, for Mount to clear.
 func (v *Volume) Kill() {
 	v.t.Helper()
-	Must(v.t, v.daemon.Kill())
+	Must(v.t, fusemount.Kill(v.daemon))
 	v.daemon = nil
 }
 
@@ -166,7 +149,7 @@ func (v *Volume) Log() string {
 
 func (v *Volume) close() {
 	if v.daemon != nil {
-		if err := v.daemon.Kill(); err != nil {
+		if err := fusemount.Kill(v.daemon); err != nil {
 			v.t.Error(err)
 		}
 	}

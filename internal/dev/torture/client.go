@@ -48,7 +48,7 @@ func connect(cmd *exec.Cmd) (*client, error) {
 
 // send returns nil only if the database acknowledged the request.
 func (c *client) send(request string) error {
-	timer := time.AfterFunc(patience, c.close)
+	timer := time.AfterFunc(timeout, c.close)
 	defer timer.Stop()
 	var reply string
 	_, err := io.WriteString(c.in, request+"\n")

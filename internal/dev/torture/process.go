@@ -16,8 +16,8 @@ import (
 	"github.com/tdefs/tdefs/internal/dev/child"
 )
 
-// patience bounds every wait, so that a hang becomes a failure with evidence.
-const patience = 2 * time.Minute
+// timeout bounds every wait, so that a hang becomes a failure with evidence.
+const timeout = 2 * time.Minute
 
 var errTimeout = errors.New("timed out")
 
@@ -62,7 +62,7 @@ func (p *process) kill() error {
 
 // wait returns the process's exit status, killing it if it takes too long.
 func (p *process) wait() error {
-	if err := p.Wait(patience); err != nil {
+	if err := p.Wait(timeout); err != nil {
 		return errors.Join(p.explain(err), p.kill())
 	}
 	return nil
@@ -80,7 +80,7 @@ func (p *process) stop() error {
 func (p *process) await(ready func() bool) error {
 	err := until(context.Background(), func() bool { return !p.Running() || ready() })
 	if err == nil && !p.Running() {
-		err = errors.Join(errors.New("ended while starting"), p.Wait(patience))
+		err = errors.Join(errors.New("ended while starting"), p.Wait(timeout))
 	}
 	if err != nil {
 		return errors.Join(p.explain(err), p.kill())
@@ -102,7 +102,7 @@ func output(cmd *exec.Cmd) (string, error) {
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	timer := time.AfterFunc(patience, func() { _ = cmd.Process.Kill() })
+	timer := time.AfterFunc(timeout, func() { _ = cmd.Process.Kill() })
 	defer timer.Stop()
 	if err := cmd.Wait(); err != nil {
 		return "", fmt.Errorf("%s: %w\n%s", filepath.Base(cmd.Path), err, lastLines(stdout.String()+stderr.String(), 12))
@@ -117,7 +117,7 @@ func run(cmd *exec.Cmd) error {
 }
 
 func until(ctx context.Context, done func() bool) error {
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(timeout)
 	for !done() {
 		if time.Now().After(deadline) {
 			return errTimeout

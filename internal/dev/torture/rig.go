@@ -1,16 +1,18 @@
 package torture
 
 import (
-	"crypto/rand"
+	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tdefs/tdefs/internal/dev/fusemount"
 	"github.com/tdefs/tdefs/internal/dev/loopfs"
 	"github.com/tdefs/tdefs/internal/mount"
 )
@@ -50,9 +52,7 @@ func newRig(c Config, s Scenario) (_ *rig, err error) {
 			err = errors.Join(err, r.close(false))
 		}
 	}()
-	key := make([]byte, 32)
-	_, _ = rand.Read(key) // it never fails
-	err = errors.Join(os.Chmod(dir, 0o755), os.Mkdir(r.mount, 0o755), os.WriteFile(r.keyFile(), fmt.Appendf(nil, "%x\n", key), 0o600))
+	err = errors.Join(os.Chmod(dir, 0o755), os.Mkdir(r.mount, 0o755), fusemount.WriteKey(r.keyFile()))
 	if err != nil {
 		return nil, err
 	}
@@ -105,7 +105,7 @@ func (r *rig) tdefs(command ...string) *exec.Cmd {
 }
 
 // up starts the layer's daemon and waits until its mount answers.
-func (r *rig) up() (err error) {
+func (r *rig) up() error {
 	var cmd *exec.Cmd
 	switch r.layer {
 	case Plain:
@@ -120,14 +120,13 @@ func (r *rig) up() (err error) {
 		}
 		cmd = exec.Command(r.program, "-fg", "-q", "-allow_other", "-passfile", r.keyFile(), r.store, r.mount)
 	}
-	if r.daemon, err = spawn(cmd, r.path("daemon.log")); err != nil {
+	log := r.path("daemon.log")
+	daemon, err := fusemount.Start(context.Background(), cmd, r.mount, log, syscall.SIGKILL)
+	if err != nil {
 		return err
 	}
-	return r.daemon.await(func() bool {
-		// statfs is never answered from a cache, so a dead mount does not pass.
-		var stat unix.Statfs_t
-		return unix.Statfs(r.mount, &stat) == nil && stat.Type == unix.FUSE_SUPER_MAGIC
-	})
+	r.daemon = &process{Process: daemon, name: filepath.Base(cmd.Path), log: log}
+	return nil
 }
 
 // detach removes the layer's mount, if there is one.
@@ -135,10 +134,7 @@ func (r *rig) detach() error {
 	if r.layer == Plain {
 		return nil
 	}
-	if err := unix.Unmount(r.mount, unix.MNT_DETACH); err != nil && !errors.Is(err, unix.EINVAL) {
-		return fmt.Errorf("unmount %s: %w", r.mount, err)
-	}
-	return nil
+	return fusemount.Detach(r.mount)
 }
 
 // sync makes all that has been written so far durable.
