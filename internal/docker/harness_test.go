@@ -100,7 +100,7 @@ func (p *plugin) startWith(flags ...string) {
 func (p *plugin) kill() { testenv.Must(p.t, p.process.Kill()) }
 
 func (p *plugin) send(method, path, body string) (answer, error) {
-	client := http.Client{Timeout: testenv.Patience, Transport: &http.Transport{
+	client := http.Client{Timeout: testenv.Timeout, Transport: &http.Transport{
 		DisableKeepAlives: true,
 		DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 			return new(net.Dialer).DialContext(ctx, "unix", p.socket)

@@ -83,7 +83,7 @@ func TestAnOpenFileOutlivesThePlugin(t *testing.T) {
 	defer row.Close() //nolint:errcheck // closed below unless the test fails
 
 	testenv.Must(t, syscall.Kill(p.process.Pid(), syscall.SIGTERM))
-	testenv.Must(t, p.process.Wait(testenv.Patience))
+	testenv.Must(t, p.process.Wait(testenv.Timeout))
 	_, err = row.WriteString(secret)
 	testenv.Must(t, err)
 	testenv.Must(t, row.Sync())

@@ -34,7 +34,7 @@ func TestTheUnitsCommand(t *testing.T) {
 	cmd := exec.Command(testenv.Binary(t), append(args, "--socket", p.socket)...)
 	cmd.Env = []string{"NOTIFY_SOCKET=" + p.dir + "/notify"}
 	testenv.Start(t, cmd)
-	testenv.Must(t, systemd.SetDeadline(time.Now().Add(testenv.Patience)))
+	testenv.Must(t, systemd.SetDeadline(time.Now().Add(testenv.Timeout)))
 	message := make([]byte, 100)
 	n, _, err := systemd.ReadFrom(message)
 	testenv.Must(t, err)

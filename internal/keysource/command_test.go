@@ -17,7 +17,7 @@ func TestPlaceholdersStayOneWordOfText(t *testing.T) {
 	work := t.TempDir()
 	t.Chdir(work)
 	dir := filepath.Join(work, "a  b'c\"d $(touch x) `touch x`;* \\ %p\ne")
-	s := shell{request: request{keyring: filepath.Join(dir, "keyring.json")}, timeout: testenv.Patience}
+	s := shell{request: request{keyring: filepath.Join(dir, "keyring.json")}, timeout: testenv.Timeout}
 	for words, want := range map[string]string{
 		`%d`:                        dir,
 		`"%d"`:                      dir,
@@ -88,7 +88,7 @@ func TestStoppedCommandLeavesNoChild(t *testing.T) {
 	defer cancel()
 	done := make(chan error, 1)
 	go func() {
-		_, err := Source{KeyCommand: `(sleep 600 & echo $! > %d/pid; wait) | cat`, Timeout: testenv.Patience}.Unlock(ctx, keyring)
+		_, err := Source{KeyCommand: `(sleep 600 & echo $! > %d/pid; wait) | cat`, Timeout: testenv.Timeout}.Unlock(ctx, keyring)
 		done <- err
 	}()
 	pid := pidIn(t, filepath.Join(filepath.Dir(keyring.Path()), "pid"))

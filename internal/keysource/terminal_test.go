@@ -36,7 +36,7 @@ func converse(t *testing.T, args []string, dialogue ...string) (int, string) {
 	process := testenv.Start(t, cmd)
 
 	var screen string
-	testenv.Must(t, master.SetReadDeadline(time.Now().Add(testenv.Patience)))
+	testenv.Must(t, master.SetReadDeadline(time.Now().Add(testenv.Timeout)))
 	await := func(text string) {
 		for buffer := make([]byte, 4096); !strings.Contains(screen, text); {
 			n, err := master.Read(buffer)
@@ -50,7 +50,7 @@ func converse(t *testing.T, args []string, dialogue ...string) (int, string) {
 		_, err := master.WriteString(dialogue[i+1])
 		testenv.Must(t, err)
 	}
-	if err := process.Wait(testenv.Patience); process.Running() {
+	if err := process.Wait(testenv.Timeout); process.Running() {
 		t.Fatal(err)
 	}
 	fmt.Fprint(tty, "(the end)")

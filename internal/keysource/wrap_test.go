@@ -55,7 +55,7 @@ func recipe(t *testing.T, heading string) Source {
 	cmd.Dir = dir
 	wrap, unwrap, _ := strings.Cut(testenv.RunCommand(t, cmd), "\x00")
 	t.Chdir(dir)
-	return Source{WrapCommand: wrap, UnwrapCommand: unwrap, Timeout: testenv.Patience}
+	return Source{WrapCommand: wrap, UnwrapCommand: unwrap, Timeout: testenv.Timeout}
 }
 
 func TestPKCS11Recipe(t *testing.T) {
@@ -81,7 +81,7 @@ func startTPM(t *testing.T, state string) (stop func()) {
 		"--server", "type=unixio,path="+socket, "--ctrl", "type=unixio,path="+socket+".ctrl", "--flags", "not-need-init,startup-clear"))
 	testenv.Eventually(t, "swtpm", func() bool {
 		if !tpm.Running() {
-			t.Fatalf("swtpm ended: %v", tpm.Wait(testenv.Patience))
+			t.Fatalf("swtpm ended: %v", tpm.Wait(testenv.Timeout))
 		}
 		return testenv.Try(t, "tpm2_getrandom", "1").Code == 0
 	})

@@ -23,7 +23,7 @@ func TestReadyIsSentOnceTheMountAnswers(t *testing.T) {
 			socket, err := net.ListenPacket("unixgram", address)
 			testenv.Must(t, err)
 			defer socket.Close() //nolint:errcheck // only read
-			testenv.Must(t, socket.SetReadDeadline(time.Now().Add(testenv.Patience)))
+			testenv.Must(t, socket.SetReadDeadline(time.Now().Add(testenv.Timeout)))
 			mount := func(key string) *exec.Cmd {
 				cmd := exec.Command(v.Binary, "mount", "--foreground", "--key-file", key, v.Store, v.Dir)
 				cmd.Env = append(os.Environ(), "NOTIFY_SOCKET="+address)
@@ -44,7 +44,7 @@ func TestReadyIsSentOnceTheMountAnswers(t *testing.T) {
 			}
 			contains(t, string(message[:n]), fmt.Sprintf("READY=1\nMAINPID=%d\n", daemon.Pid()))
 			testenv.Tdefs(t, "unmount", v.Dir)
-			testenv.Must(t, daemon.Wait(testenv.Patience))
+			testenv.Must(t, daemon.Wait(testenv.Timeout))
 		})
 	}
 }

@@ -71,7 +71,7 @@ func exits(ts *testscript.TestScript, _ bool, args []string) {
 
 // [!] eventually PROGRAM ARGUMENT... runs a program until it succeeds, or fails.
 func eventually(ts *testscript.TestScript, negated bool, args []string) {
-	for deadline := time.Now().Add(testenv.Patience); (ts.Exec(args[0], args[1:]...) != nil) != negated; {
+	for deadline := time.Now().Add(testenv.Timeout); (ts.Exec(args[0], args[1:]...) != nil) != negated; {
 		if time.Now().After(deadline) {
 			ts.Fatalf("gave up waiting")
 		}
@@ -114,7 +114,7 @@ func signalDaemon(ts *testscript.TestScript, _ bool, args []string) {
 
 // get PATH STATUS asks $METRICS until it answers with that status, and prints the body.
 func get(ts *testscript.TestScript, _ bool, args []string) {
-	for deadline := time.Now().Add(testenv.Patience); ; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(testenv.Timeout); ; time.Sleep(100 * time.Millisecond) {
 		response, err := http.Get("http://" + ts.Getenv("METRICS") + args[0])
 		ts.Check(err)
 		body, err := io.ReadAll(response.Body)

@@ -38,7 +38,7 @@ func TestCtrlCReachesTheCommandAndSparesTheMount(t *testing.T) {
 	cmd.Stdin = terminal
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	testenv.Must(t, cmd.Start())
-	watchdog := time.AfterFunc(testenv.Patience, func() { _ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL) })
+	watchdog := time.AfterFunc(testenv.Timeout, func() { _ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL) })
 	defer watchdog.Stop()
 	testenv.Eventually(t, "the command to start", func() bool {
 		_, err := os.Stat(started)

@@ -60,7 +60,7 @@ func TestOtherUsersDoNotDisturbTheDatabase(t *testing.T) {
 
 	must(t, os.WriteFile(stop, nil, 0o644))
 	for process, stderr := range others {
-		if err := process.Wait(testenv.Patience); err != nil {
+		if err := process.Wait(testenv.Timeout); err != nil {
 			t.Fatalf("another user's work failed: %v\n%s", err, stderr)
 		}
 	}

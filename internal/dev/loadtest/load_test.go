@@ -77,7 +77,7 @@ func TestManyProcessesOnTheSameFiles(t *testing.T) {
 		cmd.Stderr = &output
 		process := testenv.Start(t, cmd)
 		group.Go(func() error {
-			if err := process.Wait(testenv.Patience); err != nil {
+			if err := process.Wait(testenv.Timeout); err != nil {
 				return fmt.Errorf("%w: %s", err, &output)
 			}
 			return nil

@@ -108,7 +108,7 @@ func TestUsersCreateFilesSideBySide(t *testing.T) {
 		cmd := u.shell(v.Dir, script)
 		cmd.Stderr = t.Output()
 		process := testenv.Start(t, cmd)
-		waits = append(waits, func() { testenv.Must(t, process.Wait(testenv.Patience)) })
+		waits = append(waits, func() { testenv.Must(t, process.Wait(testenv.Timeout)) })
 	}
 	for i, u := range users {
 		waits[i]()

@@ -70,7 +70,7 @@ func sandboxed(t *testing.T, programs []string, body func(sandbox)) {
 	}
 	var output strings.Builder
 	cmd.Stdout, cmd.Stderr = &output, &output
-	if err := testenv.Start(t, cmd).Wait(4 * testenv.Patience); err != nil {
+	if err := testenv.Start(t, cmd).Wait(4 * testenv.Timeout); err != nil {
 		t.Fatalf("in the sandbox: %v\n%s", err, &output)
 	}
 	if !strings.Contains(output.String(), "--- PASS: "+t.Name()) {

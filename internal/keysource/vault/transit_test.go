@@ -54,7 +54,7 @@ func TestRequest(t *testing.T) {
 	})
 	t.Setenv("VAULT_NAMESPACE", "team/a")
 	for flag, namespace := range map[string]string{"": "team/a", "team/b": "team/b"} {
-		testenv.Must(t, unwrap(t, Config{Key: "a b/c?d#%2e", Address: address + "/prefix/", Namespace: flag}, testenv.Patience))
+		testenv.Must(t, unwrap(t, Config{Key: "a b/c?d#%2e", Address: address + "/prefix/", Namespace: flag}, testenv.Timeout))
 		want := "/prefix/v1/a%20b/decrypt/c%3Fd%23%252e " + namespace + " secret-token tdefs volume " + keys.ID{}.String() + " <nil>"
 		if request := <-got; request != want {
 			t.Errorf("got  %s\nwant %s", request, want)
@@ -77,7 +77,7 @@ func TestRetriesAreBounded(t *testing.T) {
 			fmt.Fprint(w, `{"data": {"plaintext": "AAAA"}, "errors": ["not for\n\tsecret-token"]}`)
 		})
 		t.Setenv("VAULT_MAX_RETRIES", c.retries)
-		if err := unwrap(t, Config{Key: "pg", Address: address}, testenv.Patience); c.failures < c.calls {
+		if err := unwrap(t, Config{Key: "pg", Address: address}, testenv.Timeout); c.failures < c.calls {
 			testenv.Must(t, err)
 		} else {
 			wantError(t, err, fmt.Sprintf("not for [token] (status %d)", c.status))
@@ -91,7 +91,7 @@ func TestRetriesAreBounded(t *testing.T) {
 func TestRedirectIsNotFollowed(t *testing.T) {
 	elsewhere, calls := mock(t, func(http.ResponseWriter, *http.Request) {})
 	address, _ := mock(t, http.RedirectHandler(elsewhere, http.StatusTemporaryRedirect).ServeHTTP)
-	wantError(t, unwrap(t, Config{Key: "pg", Address: address}, testenv.Patience), "redirects to "+elsewhere)
+	wantError(t, unwrap(t, Config{Key: "pg", Address: address}, testenv.Timeout), "redirects to "+elsewhere)
 	if calls.Load() != 0 {
 		t.Error("the token went to the other server")
 	}
@@ -116,7 +116,7 @@ func TestBadAnswers(t *testing.T) {
 	} {
 		address, _ := mock(t, func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, answer) })
 		t.Setenv("VAULT_MAX_RETRIES", "0")
-		wantError(t, unwrap(t, Config{Key: "pg", Address: address}, testenv.Patience), text)
+		wantError(t, unwrap(t, Config{Key: "pg", Address: address}, testenv.Timeout), text)
 	}
 }
 

@@ -124,7 +124,7 @@ func TestRekeyUnderChangingFiles(t *testing.T) {
 			}
 			want[name] = change(t, random, v.Path(name), want[name])
 		}
-		must(t, rekey.Wait(testenv.Patience))
+		must(t, rekey.Wait(testenv.Timeout))
 		want.checkCurrent(t, v)
 		remount(v)
 		want.check(t, v)
@@ -201,7 +201,7 @@ func TestAnInterruptedRekeyResumes(t *testing.T) {
 			})
 			wantText(t, run(t, v, 4, "rekey"), "is running")
 			interrupt(v, rekey)
-			if rekey.Wait(testenv.Patience) == nil {
+			if rekey.Wait(testenv.Timeout) == nil {
 				t.Error("the interrupted command reported success")
 			}
 			testenv.Eventually(t, "the re-key to be resumed", func() bool {
