@@ -21,7 +21,7 @@ func (a *auditor) checkArchive(ctx context.Context) {
 		a.add(Finding{Level: OK, Check: "archive", Message: "the WAL is not archived"})
 		return
 	}
-	if a.atLeast(15) {
+	if a.AtLeast(15) {
 		if library, _ := a.lookUp(ctx, "archive", "archive_library"); library != "" && library != "shell" {
 			a.add(Finding{Warning, "archive", "", fmt.Sprintf("the library %s archives the WAL, and may store it in the clear", library), archiveFix})
 			return
@@ -34,7 +34,7 @@ func (a *auditor) checkArchive(ctx context.Context) {
 	// The command is never quoted in a finding: it may hold a password.
 	destinations, understood := archiveDestinations(script)
 	for _, path := range destinations {
-		a.checkPlace(place{"archive", "the WAL archive", a.inCluster(path), archiveFix})
+		a.checkPlace(place{"archive", "the WAL archive", a.Path(path), archiveFix})
 	}
 	if !understood {
 		a.add(Finding{Warning, "archive", "", "cannot tell where archive_command sends the WAL, or whether it encrypts it", archiveFix})

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/postgres"
 )
 
 // Level says how bad a finding is.
@@ -62,7 +63,7 @@ type Options struct {
 
 // auditor collects the findings on one cluster.
 type auditor struct {
-	*cluster
+	*postgres.Cluster
 	// system is the root directory, for what /proc and /sys say of swap and disks.
 	system   fs.FS
 	mounts   mount.Table
@@ -81,13 +82,13 @@ func run(ctx context.Context, o Options, system fs.FS) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	a := &auditor{cluster: c, system: system}
+	a := &auditor{Cluster: c, system: system}
 	if a.mounts, err = mount.ReadTable(); err != nil {
 		return Report{}, err
 	}
 	a.checkTree()
 
-	if err := c.configure(ctx, o); err == nil {
+	if err := c.Configure(ctx, o.BinDir, o.ConfigFile); err == nil {
 		a.checkLog(ctx)
 		a.checkArchive(ctx)
 		a.checkSettings(ctx)
@@ -104,7 +105,7 @@ func run(ctx context.Context, o Options, system fs.FS) (Report, error) {
 	for _, store := range a.stores {
 		a.checkKeys(ctx, store)
 	}
-	return Report{c.dir, c.version, c.pid != 0, c.configFile, a.findings}, ctx.Err()
+	return Report{c.Dir, c.Version, c.PID != 0, c.ConfigFile, a.findings}, ctx.Err()
 }
 
 func (a *auditor) add(f Finding) {

@@ -8,48 +8,35 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"strconv"
 	"strings"
 	"syscall"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/postgres"
 )
-
-// cluster is a PostgreSQL data directory, and the means to ask about it.
-type cluster struct {
-	dir      string // absolute, with no symbolic links
-	version  string // the major version
-	uid, gid uint32 // the owner
-	pid      int    // of the postmaster, or 0 if it is stopped
-
-	// Set by configure.
-	binDir     string
-	configFile string
-	options    []string // the running server's command line, which overrides configFile
-}
 
 var majorVersion = regexp.MustCompile(`^[1-9][0-9]{1,2}$`)
 
-func openCluster(dataDir string) (*cluster, error) {
+func openCluster(dataDir string) (*postgres.Cluster, error) {
 	dir, err := resolve(dataDir)
 	if err != nil {
 		return nil, fmt.Errorf("cannot audit %s: %w", dataDir, err)
 	}
-	c := &cluster{dir: dir}
+	c := &postgres.Cluster{Dir: dir}
 	version, err := readSmall(filepath.Join(dir, "PG_VERSION"))
 	if err != nil {
 		return nil, notACluster(dataDir, err)
 	}
-	c.version = strings.TrimSpace(version)
-	if !majorVersion.MatchString(c.version) {
-		return nil, fmt.Errorf("cannot audit %s: PG_VERSION holds %.20q, not a version of PostgreSQL from 10 on", dataDir, c.version)
+	c.Version = strings.TrimSpace(version)
+	if !majorVersion.MatchString(c.Version) {
+		return nil, fmt.Errorf("cannot audit %s: PG_VERSION holds %.20q, not a version of PostgreSQL from 10 on", dataDir, c.Version)
 	}
 	var stat syscall.Stat_t
 	if err := syscall.Stat(dir, &stat); err != nil {
 		return nil, fmt.Errorf("cannot audit %s: %w", dataDir, err)
 	}
-	c.uid, c.gid = stat.Uid, stat.Gid
-	c.pid = postmaster(dir)
+	c.UID, c.GID = stat.Uid, stat.Gid
+	c.PID = postgres.Postmaster(dir)
 	return c, nil
 }
 
@@ -72,28 +59,9 @@ func notACluster(dir string, err error) error {
 	return failure.WithHint(fmt.Errorf("%s is not a PostgreSQL data directory: it has no PG_VERSION", dir), "%s", hint)
 }
 
-// postmaster returns the id of the server that runs in dir, or 0.
-func postmaster(dir string) int {
-	text, err := readSmall(filepath.Join(dir, "postmaster.pid"))
-	if err != nil {
-		return 0
-	}
-	line, _, _ := strings.Cut(text, "\n")
-	pid, err := strconv.Atoi(line)
-	// The file outlives a crash and ids are reused, but only a server works in dir.
-	if err != nil || !sameFile(procPath(pid, "cwd"), dir) {
-		return 0
-	}
-	return pid
-}
-
-func procPath(pid int, name string) string {
-	return filepath.Join("/proc", strconv.Itoa(pid), name)
-}
-
 // commandLine returns a process's arguments, without the program's name.
 func commandLine(pid int) ([]string, error) {
-	text, err := readSmall(procPath(pid, "cmdline"))
+	text, err := readSmall(fmt.Sprintf("/proc/%d/cmdline", pid))
 	if err != nil {
 		return nil, err
 	}
@@ -123,10 +91,4 @@ func readSmall(path string) (string, error) {
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
-}
-
-func sameFile(a, b string) bool {
-	x, errX := os.Stat(a)
-	y, errY := os.Stat(b)
-	return errX == nil && errY == nil && os.SameFile(x, y)
 }

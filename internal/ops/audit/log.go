@@ -2,9 +2,7 @@ package audit
 
 import (
 	"context"
-	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 )
 
@@ -23,13 +21,13 @@ func (a *auditor) checkLog(ctx context.Context) {
 	}
 	if collector == "on" {
 		if dir, ok := a.lookUp(ctx, "log", "log_directory"); ok {
-			a.checkPlace(place{"log", "the log directory", a.inCluster(dir), logFix})
+			a.checkPlace(place{"log", "the log directory", a.Path(dir), logFix})
 		}
 	}
 
-	file, isFile := a.standardError()
+	file, isFile := a.StandardError()
 	switch {
-	case collector == "on" && a.pid != 0 && isFile:
+	case collector == "on" && a.PID != 0 && isFile:
 		// A collector would have replaced the file with a pipe.
 		a.checkPlace(place{"log", "the log that is in use until the next restart", file, "restart the server, and remove the old log"})
 	case collector == "on":
@@ -40,25 +38,4 @@ func (a *auditor) checkLog(ctx context.Context) {
 	default:
 		a.add(Finding{Warning, "log", "", "the server log goes to standard error, which whatever starts the server may store in the clear", logFix})
 	}
-}
-
-// standardError returns where the server's standard error goes, or will go
-// once it starts, if that can be known, and whether that is a regular file.
-func (c *cluster) standardError() (path string, isFile bool) {
-	if c.pid != 0 {
-		descriptor := procPath(c.pid, "fd/2")
-		path, _ = os.Readlink(descriptor) // unknown if it fails
-		info, err := os.Stat(descriptor)
-		return path, err == nil && info.Mode().IsRegular()
-	}
-	// Debian's pg_ctlcluster keeps start.conf beside the configuration, and
-	// logs to the target of the link "log" there, or else to a fixed name.
-	dir := filepath.Dir(c.configFile)
-	if !exists(filepath.Join(dir, "start.conf")) {
-		return "", false
-	}
-	if target, err := os.Readlink(filepath.Join(dir, "log")); err == nil {
-		return filepath.Join(dir, "log"), target != os.DevNull
-	}
-	return fmt.Sprintf("/var/log/postgresql/postgresql-%s-%s.log", c.version, filepath.Base(dir)), true
 }

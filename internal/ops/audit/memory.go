@@ -92,7 +92,7 @@ var cryptUUID = regexp.MustCompile(`^CRYPT-(LUKS|PLAIN)`)
 // checkCoreDumps warns if a crash of the running server would dump its memory.
 func (a *auditor) checkCoreDumps() {
 	var limit unix.Rlimit
-	if a.pid == 0 || unix.Prlimit(a.pid, unix.RLIMIT_CORE, nil, &limit) != nil || limit.Cur == 0 {
+	if a.PID == 0 || unix.Prlimit(a.PID, unix.RLIMIT_CORE, nil, &limit) != nil || limit.Cur == 0 {
 		return
 	}
 	// A bare name is written in the data directory, which has its own check.

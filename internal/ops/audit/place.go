@@ -118,12 +118,3 @@ func resolve(path string) (string, error) {
 	}
 	return done, nil
 }
-
-// inCluster returns where a path leads for the server, which works in the data
-// directory. It is not cleaned, since ".." after a link does not cancel it.
-func (c *cluster) inCluster(path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return c.dir + "/" + path
-}

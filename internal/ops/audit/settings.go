@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
-	"strconv"
 )
 
 // rules lists the values of settings that break the promise that synced data survives.
@@ -24,7 +23,7 @@ var rules = []struct {
 
 func (a *auditor) checkSettings(ctx context.Context) {
 	for _, rule := range rules {
-		if !a.atLeast(rule.since) {
+		if !a.AtLeast(rule.since) {
 			continue
 		}
 		value, ok := a.lookUp(ctx, rule.name, rule.name)
@@ -41,14 +40,9 @@ func (a *auditor) checkSettings(ctx context.Context) {
 	}
 }
 
-func (c *cluster) atLeast(version int) bool {
-	n, err := strconv.Atoi(c.version)
-	return err == nil && n >= version
-}
-
 // lookUp returns a setting's value, or adds a warning to the given check.
 func (a *auditor) lookUp(ctx context.Context, check, name string) (string, bool) {
-	value, err := a.setting(ctx, name)
+	value, err := a.Setting(ctx, name)
 	if err != nil {
 		a.add(Finding{Warning, check, "", fmt.Sprintf("cannot read %s: %v", name, err), "mend the configuration, and audit again"})
 	}
@@ -61,10 +55,10 @@ var checksumVersion = regexp.MustCompile(`(?m)^Data page checksum version: *(\d+
 // refuses to run beside a server.
 func (a *auditor) checkChecksums(ctx context.Context) {
 	const check = "data_checksums"
-	if a.binDir == "" {
+	if a.BinDir == "" {
 		return // reported with the settings
 	}
-	out, err := a.output(ctx, filepath.Join(a.binDir, "pg_controldata"), "-D", a.dir)
+	out, err := a.Output(ctx, filepath.Join(a.BinDir, "pg_controldata"), "-D", a.Dir)
 	match := checksumVersion.FindStringSubmatch(out)
 	switch {
 	case err != nil:
@@ -73,7 +67,7 @@ func (a *auditor) checkChecksums(ctx context.Context) {
 		a.add(Finding{Warning, check, "", "pg_controldata printed no checksum version", "run SHOW data_checksums, and see that it is on"})
 	case match[1] == "0":
 		a.add(Finding{Unsafe, check, "", "data checksums are off: nothing detects damaged or altered ciphertext",
-			fmt.Sprintf("stop the cluster and, as its owner, run %s --enable on the data directory", filepath.Join(a.binDir, "pg_checksums"))})
+			fmt.Sprintf("stop the cluster and, as its owner, run %s --enable on the data directory", filepath.Join(a.BinDir, "pg_checksums"))})
 	default:
 		a.add(Finding{Level: OK, Check: check, Message: "data checksums are on"})
 	}

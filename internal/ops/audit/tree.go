@@ -11,19 +11,19 @@ import (
 
 // checkTree checks the data directory and every way out of it.
 func (a *auditor) checkTree() {
-	a.checkPlace(place{"data_directory", "the data directory", a.dir,
+	a.checkPlace(place{"data_directory", "the data directory", a.Dir,
 		"stop the cluster, bring it into a store with tdefs import, and mount the store in its place"})
-	wal := filepath.Join(a.dir, "pg_wal")
+	wal := filepath.Join(a.Dir, "pg_wal")
 	a.checkPlace(place{"pg_wal", "the WAL", wal,
 		"stop the cluster, move the WAL's directory onto a tdefs mount, and point the link pg_wal at it"})
 
-	roots := []string{a.dir, wal}
-	tablespaces, err := os.ReadDir(filepath.Join(a.dir, "pg_tblspc"))
+	roots := []string{a.Dir, wal}
+	tablespaces, err := os.ReadDir(filepath.Join(a.Dir, "pg_tblspc"))
 	if err != nil {
 		a.add(Finding{Warning, "tablespace", "", fmt.Sprintf("cannot list the tablespaces: %v", err), "run as root or as the cluster's owner"})
 	}
 	for _, tablespace := range tablespaces {
-		link := filepath.Join(a.dir, "pg_tblspc", tablespace.Name())
+		link := filepath.Join(a.Dir, "pg_tblspc", tablespace.Name())
 		a.checkPlace(place{"tablespace", "tablespace " + tablespace.Name(), link,
 			fmt.Sprintf("stop the cluster, move the tablespace's directory onto a tdefs mount, and point the link pg_tblspc/%s at it", tablespace.Name())})
 		roots = append(roots, link)
@@ -64,7 +64,7 @@ func (w *walker) walk(path string) {
 			info, err := os.Stat(child)
 			isDir = err == nil && info.IsDir()
 			// Files at the top are configuration and certificates, not rows.
-			if isDir || dir != w.dir {
+			if isDir || dir != w.Dir {
 				w.checkPlace(place{"link", "the target of the link " + child, child,
 					"stop the cluster, and replace the link with what it points to"})
 			}

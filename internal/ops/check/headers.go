@@ -16,15 +16,12 @@ import (
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/postgres"
 	"github.com/tdefs/tdefs/internal/store"
 )
 
-const (
-	// readers keeps the disk's queue filled: each header is one small read.
-	readers = 16
-	// controlFile marks a PostgreSQL data directory.
-	controlFile = "global/pg_control"
-)
+// readers keeps the disk's queue filled: each header is one small read.
+const readers = 16
 
 // readHeaders checks every file, and returns the directories that hold a cluster.
 func (c *checker) readHeaders(ctx context.Context) (clusters []string, err error) {
@@ -42,7 +39,7 @@ func (c *checker) readHeaders(ctx context.Context) (clusters []string, err error
 		case err != nil:
 			c.add(Finding{Path: e.Path, Kind: Unreadable, Detail: err.Error()})
 		case f != nil:
-			if e.Path == controlFile || strings.HasSuffix(e.Path, "/"+controlFile) {
+			if e.Path == postgres.ControlFile || strings.HasSuffix(e.Path, "/"+postgres.ControlFile) {
 				clusters = append(clusters, path.Dir(path.Dir(e.Path)))
 			}
 			name := e.Path

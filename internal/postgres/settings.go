@@ -1,4 +1,4 @@
-package audit
+package postgres
 
 import (
 	"bytes"
@@ -20,61 +20,62 @@ import (
 // programTimeout ends a program that waits on a dead network mount or a FIFO.
 const programTimeout = time.Minute
 
-// configure finds PostgreSQL's programs and the cluster's configuration.
-func (c *cluster) configure(ctx context.Context, o Options) (err error) {
-	if c.binDir, err = c.findBinDir(ctx, o.BinDir); err != nil {
+// Configure finds PostgreSQL's programs and the cluster's configuration.
+// An argument that is not empty overrides the search.
+func (c *Cluster) Configure(ctx context.Context, binDir, configFile string) (err error) {
+	if c.BinDir, err = c.findBinDir(ctx, binDir); err != nil {
 		return err
 	}
-	if c.pid != 0 {
-		args, err := commandLine(c.pid)
+	if c.PID != 0 {
+		cmdline, err := os.ReadFile(procPath(c.PID, "cmdline"))
 		if err != nil {
 			return err
 		}
-		c.options, c.configFile = serverOptions(args)
+		c.options, c.ConfigFile = serverOptions(strings.Split(strings.TrimRight(string(cmdline), "\x00"), "\x00")[1:])
 	}
 	switch {
-	case o.ConfigFile != "":
-		if c.configFile, err = filepath.Abs(o.ConfigFile); err != nil {
+	case configFile != "":
+		if c.ConfigFile, err = filepath.Abs(configFile); err != nil {
 			return err
 		}
-	case c.configFile == "" || !filepath.IsAbs(c.configFile):
+	case c.ConfigFile == "" || !filepath.IsAbs(c.ConfigFile):
 		// A relative name was relative to wherever the server was started.
-		c.configFile = c.findConfigFile(ctx)
+		c.ConfigFile = c.findConfigFile(ctx)
 	}
-	dir, err := c.setting(ctx, "data_directory")
-	if err == nil && !sameFile(dir, c.dir) {
-		err = fmt.Errorf("%s configures the cluster in %s, not the one in %s", c.configFile, dir, c.dir)
+	dir, err := c.Setting(ctx, "data_directory")
+	if err == nil && !sameFile(dir, c.Dir) {
+		err = fmt.Errorf("%s configures the cluster in %s, not the one in %s", c.ConfigFile, dir, c.Dir)
 	}
 	return err
 }
 
 // findBinDir returns the directory with the programs of the cluster's version.
 // It never takes one from postmaster.opts: a restored backup is not trusted.
-func (c *cluster) findBinDir(ctx context.Context, given string) (string, error) {
+func (c *Cluster) findBinDir(ctx context.Context, given string) (string, error) {
 	var candidates []string
 	if given != "" {
 		candidates = []string{given}
 	} else {
-		if exe, err := os.Readlink(procPath(c.pid, "exe")); err == nil {
+		if exe, err := os.Readlink(procPath(c.PID, "exe")); err == nil {
 			candidates = append(candidates, filepath.Dir(exe))
 		}
-		candidates = append(candidates, "/usr/lib/postgresql/"+c.version+"/bin", "/usr/pgsql-"+c.version+"/bin")
+		candidates = append(candidates, "/usr/lib/postgresql/"+c.Version+"/bin", "/usr/pgsql-"+c.Version+"/bin")
 		if path, err := exec.LookPath("postgres"); err == nil {
 			candidates = append(candidates, filepath.Dir(path))
 		}
 	}
-	wanted := regexp.MustCompile(`\(PostgreSQL\) ` + c.version + `(\D|$)`)
+	wanted := regexp.MustCompile(`\(PostgreSQL\) ` + c.Version + `(\D|$)`)
 	for _, candidate := range candidates {
 		dir, err := filepath.Abs(candidate)
 		if err != nil {
 			return "", err
 		}
-		if out, err := c.output(ctx, filepath.Join(dir, "postgres"), "--version"); err == nil && wanted.MatchString(out) {
+		if out, err := c.Output(ctx, filepath.Join(dir, "postgres"), "--version"); err == nil && wanted.MatchString(out) {
 			return dir, nil
 		}
 	}
 	return "", failure.WithHint(
-		fmt.Errorf("no postgres program of version %s that the cluster's owner can run in %s", c.version, strings.Join(candidates, ", ")),
+		fmt.Errorf("no postgres program of version %s that the cluster's owner can run in %s", c.Version, strings.Join(candidates, ", ")),
 		"name the directory that holds it with --bindir")
 }
 
@@ -109,43 +110,43 @@ func serverOptions(args []string) (options []string, configFile string) {
 var lastConfigFile = regexp.MustCompile(`"(?:--|-c)?config[_-]file=(/[^"]*)"`)
 
 // findConfigFile returns the file that the cluster is most likely to start with.
-func (c *cluster) findConfigFile(ctx context.Context) string {
-	root := filepath.Join(cmp.Or(os.Getenv("PG_CLUSTER_CONF_ROOT"), "/etc/postgresql"), c.version)
+func (c *Cluster) findConfigFile(ctx context.Context) string {
+	root := filepath.Join(cmp.Or(os.Getenv("PG_CLUSTER_CONF_ROOT"), "/etc/postgresql"), c.Version)
 	var candidates []string
 	entries, _ := os.ReadDir(root) // only Debian has it
 	for _, entry := range entries {
 		candidates = append(candidates, filepath.Join(root, entry.Name(), "postgresql.conf"))
 	}
 	for _, file := range candidates {
-		dir, err := c.output(ctx, filepath.Join(c.binDir, "postgres"), "-C", "data_directory", "-D", filepath.Dir(file))
-		if err == nil && sameFile(dir, c.dir) {
+		dir, err := c.Output(ctx, filepath.Join(c.BinDir, "postgres"), "-C", "data_directory", "-D", filepath.Dir(file))
+		if err == nil && sameFile(dir, c.Dir) {
 			return file
 		}
 	}
-	if lastStart, err := readSmall(filepath.Join(c.dir, "postmaster.opts")); err == nil {
-		if match := lastConfigFile.FindStringSubmatch(lastStart); match != nil && exists(match[1]) {
+	if lastStart, err := readStart(filepath.Join(c.Dir, "postmaster.opts"), 64<<10); err == nil {
+		if match := lastConfigFile.FindStringSubmatch(string(lastStart)); match != nil && exists(match[1]) {
 			return match[1]
 		}
 	}
-	return filepath.Join(c.dir, "postgresql.conf")
+	return filepath.Join(c.Dir, "postgresql.conf")
 }
 
-// setting asks postgres for a setting's value, so that includes, ALTER SYSTEM
+// Setting asks postgres for a setting's value, so that includes, ALTER SYSTEM
 // and every spelling of a value count exactly as they do for the server.
-func (c *cluster) setting(ctx context.Context, name string) (string, error) {
-	args := append([]string{"-C", name, "-D", c.dir, "-c", "config_file=" + c.configFile}, c.options...)
-	return c.output(ctx, filepath.Join(c.binDir, "postgres"), args...)
+func (c *Cluster) Setting(ctx context.Context, name string) (string, error) {
+	args := append([]string{"-C", name, "-D", c.Dir, "-c", "config_file=" + c.ConfigFile}, c.options...)
+	return c.Output(ctx, filepath.Join(c.BinDir, "postgres"), args...)
 }
 
-// output runs a program as the cluster's owner, who controls what it reads.
-func (c *cluster) output(ctx context.Context, program string, args ...string) (string, error) {
+// Output runs a program as the cluster's owner, who controls what it reads.
+func (c *Cluster) Output(ctx context.Context, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, programTimeout)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, program, args...)
 	cmd.Dir = "/"
 	cmd.Env = []string{"LC_ALL=C", "PATH=/usr/bin:/bin"}
 	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: c.uid, Gid: c.gid}}
+		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: c.UID, Gid: c.GID}}
 	}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr

@@ -1,4 +1,4 @@
-package check
+package postgres
 
 import (
 	"bufio"
@@ -9,7 +9,6 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"path"
 	"path/filepath"
 	"regexp"
 	"strconv"
@@ -19,13 +18,14 @@ import (
 
 const toolName = "pg_checksums"
 
-// A tool is PostgreSQL's pg_checksums, of one cluster's version.
-type tool struct {
+// Checksums is PostgreSQL's pg_checksums, of one cluster's version.
+type Checksums struct {
 	path  string
 	owner *syscall.Stat_t // of the cluster
 }
 
-func findTool(ctx context.Context, version, binDir string, owner *syscall.Stat_t) (tool, error) {
+// FindChecksums finds the program for a cluster's version, in binDir if that is not empty.
+func FindChecksums(ctx context.Context, version, binDir string, owner *syscall.Stat_t) (Checksums, error) {
 	dirs := []string{binDir}
 	if binDir == "" {
 		dirs = []string{"/usr/lib/postgresql/" + version + "/bin", "/usr/pgsql-" + version + "/bin"}
@@ -37,19 +37,19 @@ func findTool(ctx context.Context, version, binDir string, owner *syscall.Stat_t
 	for _, dir := range dirs {
 		program, err := filepath.Abs(filepath.Join(dir, toolName))
 		if err != nil {
-			return tool{}, err
+			return Checksums{}, err
 		}
-		t := tool{path: program, owner: owner}
+		t := Checksums{path: program, owner: owner}
 		if out, err := t.command(ctx, "--version").Output(); err == nil && wanted.Match(out) {
 			return t, nil
 		}
 	}
-	return tool{}, fmt.Errorf("no %s of PostgreSQL %s that the cluster's owner can run is in %s; name its directory with --bindir",
+	return Checksums{}, fmt.Errorf("no %s of PostgreSQL %s that the cluster's owner can run is in %s; name its directory with --bindir",
 		toolName, version, strings.Join(dirs, " or "))
 }
 
 // command runs as the cluster's owner, who controls what the tool reads.
-func (t tool) command(ctx context.Context, args ...string) *exec.Cmd {
+func (t Checksums) command(ctx context.Context, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, t.path, args...)
 	cmd.Dir = "/"
 	cmd.Env = []string{"LC_ALL=C"} // its messages are parsed
@@ -61,21 +61,35 @@ func (t tool) command(ctx context.Context, args ...string) *exec.Cmd {
 
 var blocksScanned = regexp.MustCompile(`(?m)^Blocks scanned:\s+(\d+)$`)
 
-// verify runs the tool on dir, which stands for the cluster, and counts the
+// Pages is what pg_checksums found in a cluster.
+type Pages struct {
+	Read, Bad int64
+	Damage    []Damage
+}
+
+// Damage is what is wrong with one file of a cluster.
+type Damage struct {
+	File   string // from the data directory
+	Detail string
+	// BadPages is set for wrong checksums, and not for a file that cannot be read whole.
+	BadPages bool
+}
+
+// Verify runs the tool on dir, which stands for the cluster, and counts the
 // cluster's pages. The error says why not every page was read.
-func (t tool) verify(ctx context.Context, dir string, cluster *Cluster) ([]Finding, error) {
+func (t Checksums) Verify(ctx context.Context, dir string) (Pages, error) {
 	cmd := t.command(ctx, "--check", "--pgdata", dir)
 	var summary bytes.Buffer
 	cmd.Stdout = &summary
 	stderr, err := cmd.StderrPipe()
 	if err != nil {
-		return nil, err
+		return Pages{}, err
 	}
 	if err := cmd.Start(); err != nil {
-		return nil, err
+		return Pages{}, err
 	}
 	// A line at a time, since there is one for every bad page.
-	log := complaints{dir: dir, cluster: cluster}
+	log := complaints{dir: dir}
 	lines := bufio.NewScanner(stderr)
 	for lines.Scan() {
 		log.read(lines.Text())
@@ -86,22 +100,21 @@ func (t tool) verify(ctx context.Context, dir string, cluster *Cluster) ([]Findi
 
 	scanned := blocksScanned.FindStringSubmatch(summary.String())
 	switch {
-	case scanned != nil && (exitErr == nil || cluster.BadPages > 0):
-		cluster.Pages, err = strconv.ParseInt(scanned[1], 10, 64)
-		return log.findings, errors.Join(err, lines.Err(), drainErr)
+	case scanned != nil && (exitErr == nil || log.pages.Bad > 0):
+		log.pages.Read, err = strconv.ParseInt(scanned[1], 10, 64)
+		return log.pages, errors.Join(err, lines.Err(), drainErr)
 	case log.obstacle != nil:
-		return log.findings, log.obstacle
+		return log.pages, log.obstacle
 	case exitErr != nil:
-		return log.findings, fmt.Errorf("%s failed: %w", toolName, exitErr)
+		return log.pages, fmt.Errorf("%s failed: %w", toolName, exitErr)
 	}
-	return log.findings, fmt.Errorf("%s printed no summary", toolName)
+	return log.pages, fmt.Errorf("%s printed no summary", toolName)
 }
 
-// complaints turns the tool's error messages into findings.
+// complaints turns the tool's error messages into a list of damage.
 type complaints struct {
 	dir      string
-	cluster  *Cluster
-	findings []Finding
+	pages    Pages
 	obstacle error // why the tool gave up
 
 	// The file whose bad pages are being listed.
@@ -137,9 +150,9 @@ func (l *complaints) read(line string) {
 	l.obstacle = fmt.Errorf("%s stopped: %s", toolName, message)
 	switch match := badFile.FindStringSubmatch(message); {
 	case match != nil:
-		l.add(match[1], DamagedCluster, message)
+		l.add(Damage{File: match[1], Detail: message})
 	case strings.Contains(message, "pg_control CRC"):
-		l.add(controlFile, DamagedCluster, message)
+		l.add(Damage{File: ControlFile, Detail: message})
 	case strings.Contains(message, "must be shut down"):
 		l.obstacle = errors.New("the cluster is running, or was not shut down cleanly")
 	case strings.Contains(message, "checksums are not enabled"):
@@ -158,11 +171,9 @@ func (l *complaints) endFile() {
 	if l.count > blocksNamed {
 		detail += fmt.Sprintf(" and %d more", l.count-blocksNamed)
 	}
-	l.add(l.file, BadPages, detail)
-	l.cluster.BadPages += l.count
+	l.add(Damage{File: l.file, Detail: detail, BadPages: true})
+	l.pages.Bad += l.count
 	l.blocks, l.count = nil, 0
 }
 
-func (l *complaints) add(file string, kind Kind, detail string) {
-	l.findings = append(l.findings, Finding{Path: path.Join(l.cluster.Path, file), Kind: kind, Detail: detail})
-}
+func (l *complaints) add(d Damage) { l.pages.Damage = append(l.pages.Damage, d) }
