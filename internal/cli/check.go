@@ -126,7 +126,11 @@ func printCheck(c *cli.Context, report *check.Report) {
 		say(c, "note: %s", note)
 	}
 	verdict := progress.Count(int64(report.Problems()), "problem")
-	if report.Problems() == 0 {
+	switch skipped := report.Skipped(); {
+	case report.Problems() > 0:
+	case skipped > 0:
+		verdict = "the headers are good, but the pages of " + progress.Count(int64(skipped), "cluster") + " were not verified"
+	default:
 		verdict = "no problems"
 	}
 	if repaired := len(report.Findings) - report.Problems(); repaired > 0 {

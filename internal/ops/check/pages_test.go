@@ -123,4 +123,9 @@ func TestClusterWithoutChecksums(t *testing.T) {
 	if !strings.Contains(text, "are not verified: the cluster has no checksums") {
 		t.Errorf("got\n%s", text)
 	}
+	for _, text := range []string{text, testenv.Tdefs(t, "check", v.Store)} {
+		if strings.Contains(text, "no problems") || !strings.Contains(text, "the pages of 1 cluster were not verified") {
+			t.Errorf("the verdict hides that pages were skipped:\n%s", text)
+		}
+	}
 }

@@ -65,6 +65,17 @@ func (r *Report) Problems() int {
 	return n
 }
 
+// Skipped counts the clusters whose pages were not all read.
+func (r *Report) Skipped() int {
+	n := 0
+	for _, cluster := range r.Clusters {
+		if !cluster.Checked {
+			n++
+		}
+	}
+	return n
+}
+
 // Advice says what to do about a kind of finding.
 func (k Kind) Advice() string {
 	switch k {
