@@ -8,56 +8,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
 )
 
 const toolName = "pg_checksums"
-
-// Checksums is PostgreSQL's pg_checksums, of one cluster's version.
-type Checksums struct {
-	path  string
-	owner *syscall.Stat_t // of the cluster
-}
-
-// FindChecksums finds the program for a cluster's version, in binDir if that is not empty.
-func FindChecksums(ctx context.Context, version, binDir string, owner *syscall.Stat_t) (Checksums, error) {
-	dirs := []string{binDir}
-	if binDir == "" {
-		dirs = []string{"/usr/lib/postgresql/" + version + "/bin", "/usr/pgsql-" + version + "/bin"}
-		if found, err := exec.LookPath(toolName); err == nil {
-			dirs = append(dirs, filepath.Dir(found))
-		}
-	}
-	wanted := regexp.MustCompile(`\(PostgreSQL\) ` + regexp.QuoteMeta(version) + `(\D|$)`)
-	for _, dir := range dirs {
-		program, err := filepath.Abs(filepath.Join(dir, toolName))
-		if err != nil {
-			return Checksums{}, err
-		}
-		t := Checksums{path: program, owner: owner}
-		if out, err := t.command(ctx, "--version").Output(); err == nil && wanted.Match(out) {
-			return t, nil
-		}
-	}
-	return Checksums{}, fmt.Errorf("no %s of PostgreSQL %s that the cluster's owner can run is in %s; name its directory with --bindir",
-		toolName, version, strings.Join(dirs, " or "))
-}
-
-// command runs as the cluster's owner, who controls what the tool reads.
-func (t Checksums) command(ctx context.Context, args ...string) *exec.Cmd {
-	cmd := exec.CommandContext(ctx, t.path, args...)
-	cmd.Dir = "/"
-	cmd.Env = []string{"LC_ALL=C"} // its messages are parsed
-	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: t.owner.Uid, Gid: t.owner.Gid}}
-	}
-	return cmd
-}
 
 var blocksScanned = regexp.MustCompile(`(?m)^Blocks scanned:\s+(\d+)$`)
 
@@ -75,10 +31,32 @@ type Damage struct {
 	BadPages bool
 }
 
-// Verify runs the tool on dir, which stands for the cluster, and counts the
-// cluster's pages. The error says why not every page was read.
-func (t Checksums) Verify(ctx context.Context, dir string) (Pages, error) {
-	cmd := t.command(ctx, "--check", "--pgdata", dir)
+// VerifyPages has pg_checksums read the stopped cluster, which lies in the volume
+// that is mounted at root. The error says why not every page was read.
+func (c *Cluster) VerifyPages(ctx context.Context, root, binDir string) (Pages, error) {
+	program, err := c.findProgram(ctx, toolName, binDir)
+	if err != nil {
+		return Pages{}, err
+	}
+	standIn, err := os.MkdirTemp("", "tdefs-check-")
+	if err != nil {
+		return Pages{}, err
+	}
+	defer os.RemoveAll(standIn) //nolint:errcheck // it holds only links
+	lost, err := linkCluster(standIn, c.Dir, root)
+	if err != nil {
+		return Pages{}, err
+	}
+	pages, err := c.runChecksums(ctx, program, standIn)
+	if err == nil && len(lost) > 0 {
+		err = fmt.Errorf("all but these tablespaces, which cannot be reached, were checked: %s", strings.Join(lost, ", "))
+	}
+	return pages, err
+}
+
+// runChecksums runs the program on dir, which stands for the cluster.
+func (c *Cluster) runChecksums(ctx context.Context, program, dir string) (Pages, error) {
+	cmd := c.command(ctx, program, "--check", "--pgdata", dir)
 	var summary bytes.Buffer
 	cmd.Stdout = &summary
 	stderr, err := cmd.StderrPipe()

@@ -4,8 +4,8 @@
 package postgres
 
 import (
-	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -66,8 +66,8 @@ func (c *Cluster) StandardError() (path string, isFile bool) {
 	return fmt.Sprintf("/var/log/postgresql/postgresql-%s-%s.log", c.Version, filepath.Base(dir)), true
 }
 
-// Postmaster returns the id of the server that runs in dir, or 0.
-func Postmaster(dir string) int {
+// postmaster returns the id of the server that runs in dir, or 0.
+func postmaster(dir string) int {
 	text, err := readStart(filepath.Join(dir, "postmaster.pid"), 16)
 	if err != nil {
 		return 0
@@ -85,20 +85,26 @@ func procPath(pid int, name string) string {
 	return filepath.Join("/proc", strconv.Itoa(pid), name)
 }
 
-var versionText = regexp.MustCompile(`^\d{1,3}(\.\d)?$`)
+var versionText = regexp.MustCompile(`^[1-9][0-9]{1,2}$`)
 
-// MajorVersion returns the version of the cluster in dir.
-func MajorVersion(dir string) (string, error) {
-	text, err := readStart(filepath.Join(dir, "PG_VERSION"), 16)
+// Open describes the cluster in dir, which must be an absolute path with no
+// symbolic links. If PG_VERSION cannot be read, the error is an *fs.PathError.
+func Open(dir string) (*Cluster, error) {
+	path := filepath.Join(dir, "PG_VERSION")
+	text, err := readStart(path, 20)
 	if err != nil {
-		return "", fmt.Errorf("cannot read PG_VERSION: %w", err)
+		return nil, &fs.PathError{Op: "read", Path: path, Err: err}
 	}
 	// It becomes part of a program's path.
 	version := strings.TrimSpace(string(text))
 	if !versionText.MatchString(version) {
-		return "", errors.New("PG_VERSION does not hold a version")
+		return nil, fmt.Errorf("PG_VERSION holds %q, not a version of PostgreSQL from 10 on", version)
 	}
-	return version, nil
+	var stat syscall.Stat_t
+	if err := syscall.Stat(dir, &stat); err != nil {
+		return nil, err
+	}
+	return &Cluster{Dir: dir, Version: version, UID: stat.Uid, GID: stat.Gid, PID: postmaster(dir)}, nil
 }
 
 // readStart returns up to n bytes of a file that this process may be serving

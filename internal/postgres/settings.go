@@ -1,31 +1,23 @@
 package postgres
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"regexp"
 	"strings"
-	"syscall"
-	"time"
-
-	"github.com/tdefs/tdefs/internal/failure"
 )
-
-// programTimeout ends a program that waits on a dead network mount or a FIFO.
-const programTimeout = time.Minute
 
 // Configure finds PostgreSQL's programs and the cluster's configuration.
 // An argument that is not empty overrides the search.
-func (c *Cluster) Configure(ctx context.Context, binDir, configFile string) (err error) {
-	if c.BinDir, err = c.findBinDir(ctx, binDir); err != nil {
+func (c *Cluster) Configure(ctx context.Context, binDir, configFile string) error {
+	server, err := c.findProgram(ctx, "postgres", binDir)
+	if err != nil {
 		return err
 	}
+	c.BinDir = filepath.Dir(server)
 	if c.PID != 0 {
 		cmdline, err := os.ReadFile(procPath(c.PID, "cmdline"))
 		if err != nil {
@@ -47,36 +39,6 @@ func (c *Cluster) Configure(ctx context.Context, binDir, configFile string) (err
 		err = fmt.Errorf("%s configures the cluster in %s, not the one in %s", c.ConfigFile, dir, c.Dir)
 	}
 	return err
-}
-
-// findBinDir returns the directory with the programs of the cluster's version.
-// It never takes one from postmaster.opts: a restored backup is not trusted.
-func (c *Cluster) findBinDir(ctx context.Context, given string) (string, error) {
-	var candidates []string
-	if given != "" {
-		candidates = []string{given}
-	} else {
-		if exe, err := os.Readlink(procPath(c.PID, "exe")); err == nil {
-			candidates = append(candidates, filepath.Dir(exe))
-		}
-		candidates = append(candidates, "/usr/lib/postgresql/"+c.Version+"/bin", "/usr/pgsql-"+c.Version+"/bin")
-		if path, err := exec.LookPath("postgres"); err == nil {
-			candidates = append(candidates, filepath.Dir(path))
-		}
-	}
-	wanted := regexp.MustCompile(`\(PostgreSQL\) ` + c.Version + `(\D|$)`)
-	for _, candidate := range candidates {
-		dir, err := filepath.Abs(candidate)
-		if err != nil {
-			return "", err
-		}
-		if out, err := c.Output(ctx, filepath.Join(dir, "postgres"), "--version"); err == nil && wanted.MatchString(out) {
-			return dir, nil
-		}
-	}
-	return "", failure.WithHint(
-		fmt.Errorf("no postgres program of version %s that the cluster's owner can run in %s", c.Version, strings.Join(candidates, ", ")),
-		"name the directory that holds it with --bindir")
 }
 
 // serverOptions takes a server's command line apart: the settings on it, and
@@ -136,26 +98,4 @@ func (c *Cluster) findConfigFile(ctx context.Context) string {
 func (c *Cluster) Setting(ctx context.Context, name string) (string, error) {
 	args := append([]string{"-C", name, "-D", c.Dir, "-c", "config_file=" + c.ConfigFile}, c.options...)
 	return c.Output(ctx, filepath.Join(c.BinDir, "postgres"), args...)
-}
-
-// Output runs a program as the cluster's owner, who controls what it reads.
-func (c *Cluster) Output(ctx context.Context, program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(ctx, programTimeout)
-	defer cancel()
-	cmd := exec.CommandContext(ctx, program, args...)
-	cmd.Dir = "/"
-	cmd.Env = []string{"LC_ALL=C", "PATH=/usr/bin:/bin"}
-	if os.Geteuid() == 0 {
-		cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: c.UID, Gid: c.GID}}
-	}
-	var stderr bytes.Buffer
-	cmd.Stderr = &stderr
-	out, err := cmd.Output()
-	if err != nil {
-		if message := strings.Join(strings.Fields(stderr.String()), " "); message != "" {
-			err = errors.New(message)
-		}
-		return "", fmt.Errorf("%s failed: %w", filepath.Base(program), err)
-	}
-	return strings.TrimSuffix(string(out), "\n"), nil
 }

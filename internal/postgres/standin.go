@@ -9,11 +9,11 @@ import (
 	"strings"
 )
 
-// LinkCluster fills standIn with links to what pg_checksums reads of the
+// linkCluster fills standIn with links to what pg_checksums reads of the
 // cluster in dir. The cluster itself will not do: its tablespace links lead to
 // where the volume is usually mounted, not to root. It returns the targets
 // that it could not find.
-func LinkCluster(standIn, dir, root string) (lost []string, err error) {
+func linkCluster(standIn, dir, root string) (lost []string, err error) {
 	const tablespaces = "pg_tblspc"
 	if err := errors.Join(
 		os.Chmod(standIn, 0o755), // for the cluster's owner; the mount guards the data

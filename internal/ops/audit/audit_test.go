@@ -236,7 +236,7 @@ func TestDebianLayout(t *testing.T) {
 			"not a directory":                   {conf},
 			"configures the cluster in " + logs: {"--config-file", other, data},
 			"absent.conf":                       {"--config-file", "absent.conf", data},
-			"no postgres program of version 15": {"--bindir", logs, data},
+			"no postgres of PostgreSQL 15": {"--bindir", logs, data},
 		} {
 			if r := testenv.TryTdefs(t, append([]string{"audit"}, args...)...); r.Code != 1 || !strings.Contains(r.Stderr, want) {
 				t.Errorf("audit %q: exit code %d, want 1 and %q in:\n%s", args, r.Code, want, r.Output())

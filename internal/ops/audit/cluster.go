@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 
@@ -15,32 +14,19 @@ import (
 	"github.com/tdefs/tdefs/internal/postgres"
 )
 
-var majorVersion = regexp.MustCompile(`^[1-9][0-9]{1,2}$`)
-
 func openCluster(dataDir string) (*postgres.Cluster, error) {
 	dir, err := resolve(dataDir)
 	if err != nil {
 		return nil, fmt.Errorf("cannot audit %s: %w", dataDir, err)
 	}
-	c := &postgres.Cluster{Dir: dir}
-	version, err := readSmall(filepath.Join(dir, "PG_VERSION"))
+	c, err := postgres.Open(dir)
 	if err != nil {
 		return nil, notACluster(dataDir, err)
 	}
-	c.Version = strings.TrimSpace(version)
-	if !majorVersion.MatchString(c.Version) {
-		return nil, fmt.Errorf("cannot audit %s: PG_VERSION holds %.20q, not a version of PostgreSQL from 10 on", dataDir, c.Version)
-	}
-	var stat syscall.Stat_t
-	if err := syscall.Stat(dir, &stat); err != nil {
-		return nil, fmt.Errorf("cannot audit %s: %w", dataDir, err)
-	}
-	c.UID, c.GID = stat.Uid, stat.Gid
-	c.PID = postgres.Postmaster(dir)
 	return c, nil
 }
 
-// notACluster explains why dir has no readable PG_VERSION.
+// notACluster explains why dir cannot be opened as a cluster.
 func notACluster(dir string, err error) error {
 	switch {
 	case errors.Is(err, fs.ErrPermission):

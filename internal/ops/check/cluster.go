@@ -4,12 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"path"
 	"path/filepath"
-	"strings"
-	"syscall"
 
+	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/postgres"
 )
 
@@ -49,29 +47,11 @@ func (c *checker) checkClusters(ctx context.Context, paths []string) error {
 
 // checkPages returns why it could not read every page, or nil.
 func (c *checker) checkPages(ctx context.Context, root string, cluster *Cluster) error {
-	dir := filepath.Join(root, cluster.Path)
-	info, err := os.Lstat(dir)
+	pg, err := postgres.Open(filepath.Join(root, cluster.Path))
 	if err != nil {
 		return err
 	}
-	version, err := postgres.MajorVersion(dir)
-	if err != nil {
-		return err
-	}
-	tool, err := postgres.FindChecksums(ctx, version, c.BinDir, info.Sys().(*syscall.Stat_t))
-	if err != nil {
-		return err
-	}
-	standIn, err := os.MkdirTemp("", "tdefs-check-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(standIn) //nolint:errcheck // it holds only links
-	lost, err := postgres.LinkCluster(standIn, dir, root)
-	if err != nil {
-		return err
-	}
-	pages, err := tool.Verify(ctx, standIn)
+	pages, err := pg.VerifyPages(ctx, root, c.BinDir)
 	cluster.Pages, cluster.BadPages = pages.Read, pages.Bad
 	for _, damage := range pages.Damage {
 		kind := DamagedCluster
@@ -80,8 +60,8 @@ func (c *checker) checkPages(ctx context.Context, root string, cluster *Cluster)
 		}
 		c.add(Finding{Path: path.Join(cluster.Path, damage.File), Kind: kind, Detail: damage.Detail})
 	}
-	if err == nil && len(lost) > 0 {
-		err = fmt.Errorf("all but these tablespaces, which cannot be reached, were checked: %s", strings.Join(lost, ", "))
+	if hint := failure.HintOf(err); hint != "" {
+		return fmt.Errorf("%w; %s", err, hint)
 	}
 	return err
 }
