@@ -1,5 +1,5 @@
 // Package keys keeps a volume's keyring: the generations of master keys, and
-// the slots that unlock them. docs/keyring-format.md specifies the file.
+// the slots that unlock them. docs/format.md specifies the file.
 //
 // [Load] reads a [Keyring], which shows only what is public. With a [Secret] it
 // becomes [Unlocked], which can change the keyring and yields the [Set] of keys

@@ -50,7 +50,7 @@ func TestFormat1Opens(t *testing.T) {
 	}
 }
 
-// This decoder follows docs/keyring-format.md, and calls nothing of the package.
+// This decoder follows docs/format.md, and calls nothing of the package.
 func TestFormat1AsDocumented(t *testing.T) {
 	var doc tree
 	testenv.Must(t, json.Unmarshal(must(os.ReadFile("testdata/format1.json")), &doc))
