@@ -3,12 +3,13 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
 
 	"github.com/urfave/cli/v2"
+
+	"github.com/tdefs/tdefs/internal/escape"
 )
 
 // jsonFlag is the --json flag of every report.
@@ -18,7 +19,7 @@ func jsonFlag() cli.Flag {
 
 // printJSON writes a report to standard output.
 func printJSON[Report any](c *cli.Context, report Report) error {
-	encoder := json.NewEncoder(c.App.Writer)
+	encoder := json.NewEncoder(escape.JSON(c.App.Writer))
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(report)
@@ -34,22 +35,8 @@ func warn(c *cli.Context, format string, args ...any) {
 	fmt.Fprintln(c.App.ErrWriter, "tdefs: warning:", printable(fmt.Sprintf(format, args...)))
 }
 
-// printable escapes control characters and invalid UTF-8, so that a file's
-// name can neither forge a line of output nor steer the terminal.
-func printable(s string) string {
-	var b strings.Builder
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		if unicode.IsControl(r) || r == utf8.RuneError && size == 1 {
-			quoted := strconv.Quote(s[:size])
-			b.WriteString(quoted[1 : len(quoted)-1])
-		} else {
-			b.WriteString(s[:size])
-		}
-		s = s[size:]
-	}
-	return b.String()
-}
+// printable makes text that may hold a name safe to show.
+func printable(s string) string { return escape.Text(s) }
 
 // shellWord quotes s, where needed, for a command that the user may paste.
 func shellWord(s string) string {
@@ -58,6 +45,18 @@ func shellWord(s string) string {
 	}
 	if s != "" && !strings.ContainsFunc(s, special) {
 		return s
+	}
+	if printable(s) != s {
+		// Between plain quotes, the shell would not undo the escapes.
+		var b strings.Builder
+		for _, c := range []byte(s) {
+			if c >= utf8.RuneSelf || special(rune(c)) {
+				fmt.Fprintf(&b, `\x%02x`, c)
+			} else {
+				b.WriteByte(c)
+			}
+		}
+		return "$'" + b.String() + "'"
 	}
 	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
 }

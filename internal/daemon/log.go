@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 
 	"github.com/tdefs/tdefs/internal/daemon/logfile"
+	"github.com/tdefs/tdefs/internal/escape"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
@@ -52,7 +53,7 @@ func (d *daemon) openLog() error {
 	}
 	options := &slog.HandlerOptions{Level: d.config.LogLevel}
 	if d.config.LogJSON {
-		d.log = slog.New(slog.NewJSONHandler(out, options))
+		d.log = slog.New(slog.NewJSONHandler(escape.JSON(out), options))
 	} else {
 		d.log = slog.New(slog.NewTextHandler(out, options))
 	}

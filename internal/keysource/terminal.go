@@ -8,12 +8,11 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"strings"
-	"unicode"
 
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
+	"github.com/tdefs/tdefs/internal/escape"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -115,11 +114,4 @@ func (t *terminal) ask(ctx context.Context, prompt string) ([]byte, error) {
 }
 
 // withoutControls keeps a path from steering the terminal.
-func withoutControls(s string) string {
-	return strings.Map(func(r rune) rune {
-		if unicode.IsControl(r) {
-			return '?'
-		}
-		return r
-	}, s)
-}
+func withoutControls(s string) string { return escape.Text(s) }

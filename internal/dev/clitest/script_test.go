@@ -42,6 +42,7 @@ func TestScripts(t *testing.T) {
 			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, "state"))
 			env.Setenv("LC_ALL", "C")
 			env.Setenv("NEWLINE", "\n")
+			env.Setenv("REVERSE", "\u202e")
 			env.Setenv("NOT_UTF8", "\xff")
 			return errors.Join(
 				os.WriteFile(filepath.Join(env.WorkDir, "key"), []byte(strings.Repeat("5a", 32)), 0o600),
@@ -153,9 +154,9 @@ func jsonField(ts *testscript.TestScript, _ bool, args []string) {
 
 var disks sync.Map // of *loopfs.FS, by directory
 
-// disk sets $DISK to a small, fresh ext4 file system of the script's own.
-func disk(ts *testscript.TestScript, _ bool, _ []string) {
-	fs, err := loopfs.New(ts.MkAbs("."), loopfs.Ext4, 32<<20, "-m", "0")
+// disk [MKFS_ARGUMENT...] sets $DISK to a small, fresh ext4 file system of the script's own.
+func disk(ts *testscript.TestScript, _ bool, args []string) {
+	fs, err := loopfs.New(ts.MkAbs("."), loopfs.Ext4, 32<<20, args...)
 	ts.Check(err)
 	disks.Store(fs.Dir, fs)
 	ts.Defer(func() { ts.Check(fs.Close()) })
