@@ -3,6 +3,10 @@
 //
 // A command returns its error and never exits. Main prints the error and its
 // hint, and turns it into the exit code (see package failure).
+//
+// It reads flags and prints results, and leaves the work on stores, keys and
+// mounts to other packages. All text that may hold a name goes out through say,
+// warn or printJSON, which escape it.
 package cli
 
 import (

@@ -1,6 +1,7 @@
 // Package failure attaches an exit code and a hint to an error, so that the
 // package that knows the cause can say what to do next. Both survive wrapping
-// with %w; where several are attached, the outermost wins.
+// with %w; where several are attached, the outermost wins. It prints nothing,
+// and imports nothing of tdefs.
 //
 //	return failure.New(failure.Busy, "%s is in use", dir).WithHint("unmount it first")
 package failure

@@ -1,4 +1,5 @@
-// Package progress shows how far a long job has come: bytes, files, rate and time left.
+// Package progress shows how far a long job has come: bytes, files, rate and time
+// left. It touches only the writer that it is given.
 package progress
 
 import (

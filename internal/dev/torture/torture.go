@@ -1,6 +1,7 @@
 // Package torture crashes real databases and checks that they keep every commit
 // they acknowledged. Each scenario gets a file system on a loop image of its
-// own, so it needs root. scripts/torture.sh runs the whole plan.
+// own, so it needs root. It crashes only that file system and the processes
+// that it started. scripts/torture.sh runs the whole plan.
 package torture
 
 import (

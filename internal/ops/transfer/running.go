@@ -1,18 +1,16 @@
 package transfer
 
 import (
-	"bytes"
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 // The files by which a PostgreSQL data directory is known.
@@ -50,19 +48,13 @@ func refuseRunning(cluster *dir) (stale bool, err error) {
 
 // serverIn returns the pid of a PostgreSQL process that works in the directory, or 0.
 func serverIn(cluster identity) int {
-	processes, _ := os.ReadDir("/proc") // without /proc, the pid file has to do
-	for _, process := range processes {
-		pid, err := strconv.Atoi(process.Name())
-		if err != nil {
-			continue
-		}
-		comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid))
-		if name := strings.TrimSpace(string(comm)); name != "postgres" && name != "postmaster" {
+	for _, pid := range proc.IDs() { // without /proc, the pid file has to do
+		if stat, _ := proc.ReadStat(pid); stat.Name != "postgres" && stat.Name != "postmaster" {
 			continue
 		}
 		// DONT_SYNC: another server's directory may be on a mount that does not answer.
 		var st unix.Statx_t
-		err = unix.Statx(unix.AT_FDCWD, fmt.Sprintf("/proc/%d/cwd", pid), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
+		err := unix.Statx(unix.AT_FDCWD, proc.Path(pid, "cwd"), unix.AT_STATX_DONT_SYNC, unix.STATX_INO, &st)
 		if err == nil && cluster == (identity{unix.Mkdev(st.Dev_major, st.Dev_minor), st.Ino}) {
 			return pid
 		}
@@ -97,9 +89,8 @@ func alive(pid int) bool {
 	if pid == 0 || errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
 		return false
 	}
-	// The state follows the program's name, which may itself hold parentheses.
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
-	return !bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" Z"))
+	stat, _ := proc.ReadStat(pid) // /proc may hide another user's process
+	return stat.State != proc.Zombie
 }
 
 // openForWriting reports whether any process, in any container, has the file
