@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/tdefs/tdefs/internal/disk"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/flock"
 )
@@ -141,8 +142,8 @@ func (f *lockedFile) syncName() error {
 
 func writeFailure(path string, cause error) error {
 	err := fmt.Errorf("cannot update %s, which is unchanged: %w", path, cause)
-	if errors.Is(cause, syscall.ENOSPC) || errors.Is(cause, syscall.EDQUOT) {
-		return failure.WithHint(err, "free some space and try again")
+	if disk.Full(cause) {
+		return failure.WithHint(err, "%s, and try again", disk.Remedy(cause, path))
 	}
 	return err
 }

@@ -4,7 +4,7 @@
 #   scripts/setup.sh         everything
 #   scripts/setup.sh demo    only FUSE and PostgreSQL
 #
-# PostgreSQL 18, Vault, gocryptfs, Compose and golangci-lint come from
+# PostgreSQL 18, Vault, gocryptfs, Compose, promtool and golangci-lint come from
 # conda-forge. Without micromamba they are left out and their tests skip,
 # except in CI, where that is an error.
 set -euo pipefail
@@ -14,7 +14,7 @@ set -euo pipefail
 debian=(fuse3 postgresql)
 if [ "${1:-}" != demo ]; then
 	debian+=(
-		e2fsprogs xfsprogs rsync openssl gcc libc6-dev qemu-user-static
+		e2fsprogs xfsprogs btrfs-progs rsync openssl gcc libc6-dev qemu-user-static
 		fio stress-ng sqlite3 redis-server mariadb-server-core mariadb-client-core
 		docker.io podman
 		softhsm2 opensc swtpm swtpm-tools tpm2-tools libtss2-tcti-swtpm0
@@ -26,6 +26,7 @@ fi
 declare -A conda=(
 	[postgres]='postgresql=18'
 	[vault]=vault
+	[promtool]=prometheus
 	[gocryptfs]=gocryptfs
 	[docker-compose]=docker-compose
 	[golangci-lint]='golangci-lint=2'

@@ -76,6 +76,13 @@ func runInit(c *cli.Context) error {
 	if cipher.ReusesKeystream() {
 		warn(c, "%s", keystreamWarning(cipher))
 	}
+	return onStore(warnAboutStore)(c)
+}
+
+func warnAboutStore(c *cli.Context, s *store.Store) error {
+	for _, warning := range s.Warnings() {
+		warn(c, "%s", warning)
+	}
 	return nil
 }
 

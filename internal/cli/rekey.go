@@ -58,6 +58,9 @@ func parseRate(text string) (int64, bool) {
 }
 
 func runRekey(c *cli.Context, v *rekey.Volume, store *store.Store, rate int64) error {
+	if err := store.CheckOneMount(); err != nil {
+		return err
+	}
 	ctx, stop := signal.NotifyContext(c.Context, unix.SIGINT, unix.SIGTERM)
 	defer stop()
 	resumed, err := v.Begin(ctx)

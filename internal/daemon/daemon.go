@@ -102,6 +102,7 @@ func (d *daemon) start() (err error) {
 	if err := d.openLog(); err != nil {
 		return err
 	}
+	d.warnAboutStore()
 	if d.controlSocket, err = control.Listen(d.store.Dir(), d.config.ReadOnly); err != nil {
 		return err
 	}

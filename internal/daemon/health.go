@@ -71,7 +71,7 @@ func (d *daemon) checkHealth() error {
 	if h.stopped || time.Since(h.checked) < healthInterval {
 		return h.result
 	}
-	err := errors.Join(d.checkMount(), d.checkStore())
+	err := errors.Join(d.checkMount(), d.checkStore(), d.checkSpace())
 	switch {
 	case err != nil && h.result == nil:
 		d.log.Error("the health check fails", "error", err)

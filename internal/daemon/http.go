@@ -71,6 +71,7 @@ func (d *daemon) serveHTTP() {
 		return
 	}
 	d.metrics.Rekey = func() metrics.Rekey { return metrics.Rekey(d.rekey.Progress()) }
+	d.metrics.Volume = d.volumeGauges()
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", d.metrics)
 	mux.HandleFunc("GET /health", d.handleHealth)

@@ -30,6 +30,7 @@ func Create(dir string, owner *Owner, writeKeyring func(path string) (keys.ID, e
 	if err == nil {
 		err = createIn(dir, owner, writeKeyring)
 	}
+	err = withRemedy(err, dir)
 	if err != nil {
 		for _, path := range slices.Backward(made) {
 			_ = unix.Rmdir(path) // the first error is the one to report
@@ -91,7 +92,7 @@ func createIn(dir string, owner *Owner, writeKeyring func(string) (keys.ID, erro
 	if err := s.checkEmpty(); err != nil {
 		return err
 	}
-	if err := s.fill(owner, writeKeyring); err != nil {
+	if err := withRemedy(s.fill(owner, writeKeyring), dir); err != nil {
 		// The directory was empty and is locked, so all of this is ours.
 		names, _ := s.firstNames()
 		for _, name := range names {

@@ -29,7 +29,7 @@ const (
 // Staging opens the staging directory, and makes it if need be.
 func (s *Store) Staging() (*os.File, error) {
 	if err := unix.Mkdirat(int(s.dir.Fd()), StagingName, 0o700); err != nil && !errors.Is(err, unix.EEXIST) {
-		return nil, fmt.Errorf("cannot make %s/%s: %w", s.path, StagingName, err)
+		return nil, withRemedy(fmt.Errorf("cannot make %s/%s: %w", s.path, StagingName, err), s.path)
 	}
 	return OpenAt(s.dir, StagingName, unix.O_RDONLY|unix.O_DIRECTORY, 0)
 }

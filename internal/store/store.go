@@ -1,5 +1,6 @@
 // Package store manages a store, the directory that holds a volume's
-// ciphertext: it creates, opens, locks and walks one. It handles no keys.
+// ciphertext: it creates, opens, locks and walks one. It touches only that
+// directory, and handles no keys.
 package store
 
 import (
@@ -62,7 +63,7 @@ func Open(dir string) (*Store, error) {
 		_ = s.dir.Close()
 		if _, notLink := os.Readlink(filepath.Join(s.path, DataName)); notLink == nil {
 			return nil, failure.New(failure.Failed, "cannot open store %s: %s is a symbolic link, and tdefs follows none in a store", dir, DataName).
-				WithHint("put the directory itself there, or bind-mount it")
+				WithHint(keepTogether)
 		}
 		return nil, fmt.Errorf("cannot open store %s: %w", dir, err)
 	}

@@ -1,5 +1,6 @@
 // Package metrics counts a mount's requests and prints them in Prometheus's
-// text format. Counting a request takes no lock and allocates nothing.
+// text format. Counting a request takes no lock and allocates nothing. It
+// touches neither the store nor a key: the daemon hands it every other figure.
 package metrics
 
 import (
@@ -24,8 +25,10 @@ const errnoCount = 256
 // Registry holds the counters of one mount. It is safe for concurrent use,
 // once its exported fields are set.
 type Registry struct {
-	Info  Info
-	Rekey func() Rekey // called at each scrape, unless nil
+	Info Info
+	// These are called at each scrape, unless nil.
+	Rekey  func() Rekey
+	Volume func() Volume
 
 	operations              [operationCount]operationCounters
 	readBytes, writtenBytes atomic.Uint64

@@ -32,6 +32,7 @@ func (r *Registry) ServeHTTP(w http.ResponseWriter, _ *http.Request) {
 	r.printOperations(&p)
 	r.printErrors(&p)
 	r.printRekey(&p)
+	r.printVolume(&p)
 	w.Header().Set("Content-Type", "text/plain; version=0.0.4; charset=utf-8")
 	_, _ = p.WriteTo(w) // fails only if the client has gone
 }

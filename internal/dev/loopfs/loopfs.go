@@ -17,10 +17,11 @@ import (
 // Type is a kind of file system.
 type Type string
 
-// The file systems that can be shut down on request. XFS needs 300 MiB or more.
+// The file systems that tdefs supports. XFS needs 300 MiB or more, and btrfs 128.
 const (
-	Ext4 Type = "ext4"
-	XFS  Type = "xfs"
+	Ext4  Type = "ext4"
+	XFS   Type = "xfs"
+	Btrfs Type = "btrfs"
 )
 
 const (
@@ -44,8 +45,8 @@ type FS struct {
 // New makes a sparse image of size bytes under dir, formats it, passing
 // mkfsArgs on, and mounts it under dir.
 func New(dir string, kind Type, size int64, mkfsArgs ...string) (_ *FS, err error) {
-	if kind != Ext4 && kind != XFS {
-		return nil, fmt.Errorf("unknown file system %q: want ext4 or xfs", kind)
+	if kind != Ext4 && kind != XFS && kind != Btrfs {
+		return nil, fmt.Errorf("unknown file system %q: want ext4, xfs or btrfs", kind)
 	}
 	image, err := os.CreateTemp(dir, "disk*.img")
 	if err != nil {

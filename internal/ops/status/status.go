@@ -14,6 +14,7 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/daemon/control"
+	"github.com/tdefs/tdefs/internal/disk"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/store"
@@ -53,6 +54,9 @@ type Report struct {
 	Slots          int                   `json:"slots,omitempty"`
 	LogFile        string                `json:"log_file,omitempty"`
 
+	// Space is that of the file system that holds the store.
+	Space disk.Space `json:"space,omitzero"`
+
 	Daemon      *control.Status `json:"daemon,omitempty"`
 	Generations []Generation    `json:"generations"`
 	// Total is nil unless the files were counted.
@@ -91,6 +95,7 @@ func Of(ctx context.Context, path string, o Options) (*Report, error) {
 	}
 	defer s.Close() //nolint:errcheck // not locked
 	r.Store = s.Path()
+	r.describeDisk(s)
 	if err := r.findHolder(ctx, s); err != nil {
 		return nil, err
 	}
@@ -110,6 +115,16 @@ func Of(ctx context.Context, path string, o Options) (*Report, error) {
 
 func (r *Report) warn(format string, args ...any) {
 	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
+}
+
+func (r *Report) describeDisk(s *store.Store) {
+	r.Warnings = append(r.Warnings, s.Warnings()...)
+	var err error
+	if r.Space, err = disk.SpaceOf(s.Data()); err != nil {
+		r.warn("%v", err)
+	} else if err := r.Space.Shortage(); err != nil {
+		r.warn("the store's file system is nearly full: %v", err)
+	}
 }
 
 func (r *Report) probe(m mount.Entry) {

@@ -40,7 +40,7 @@ func Export(ctx context.Context, store *store.Store, set *keys.Set, destination 
 	if err != nil {
 		return Result{}, err
 	}
-	return s.Result, withResumeHint(t.runExport(ctx, s, wanted))
+	return s.Result, withResumeHint(t.runExport(ctx, s, wanted), root.path)
 }
 
 // openDestination creates the directory if need be, but never inside the store.

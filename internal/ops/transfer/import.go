@@ -36,6 +36,9 @@ func storeDirs(target *store.Store, set *keys.Set) (*dir, *tree) {
 }
 
 func bringIn(ctx context.Context, source string, target *store.Store, set *keys.Set, o Options, move bool) (Result, error) {
+	if err := target.CheckOneMount(); err != nil {
+		return Result{}, err
+	}
 	root, err := openRoot(source, false)
 	if err != nil {
 		return Result{}, err
@@ -64,7 +67,7 @@ func bringIn(ctx context.Context, source string, target *store.Store, set *keys.
 	if err != nil {
 		return Result{}, err
 	}
-	return s.Result, withResumeHint(t.runImport(ctx, s, earlier, wanted))
+	return s.Result, withResumeHint(t.runImport(ctx, s, earlier, wanted), home.path)
 }
 
 // admitImport returns the journal of the run that this one resumes, or nil.

@@ -2,11 +2,9 @@ package transfer
 
 import (
 	"context"
-	"errors"
 	"fmt"
 
-	"golang.org/x/sys/unix"
-
+	diskinfo "github.com/tdefs/tdefs/internal/disk"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/progress"
 )
@@ -116,12 +114,12 @@ func changedError(path string) error {
 }
 
 // withResumeHint tells the user that a failed run has lost nothing.
-func withResumeHint(err error) error {
+func withResumeHint(err error, destination string) error {
 	switch {
 	case err == nil || failure.HintOf(err) != "":
 		return err
-	case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
-		return failure.WithHint(err, "free some space, and run the same command again to resume")
+	case diskinfo.Full(err):
+		return failure.WithHint(err, "%s, and run the same command again to resume", diskinfo.Remedy(err, destination))
 	}
 	return failure.WithHint(err, "run the same command again to resume")
 }
