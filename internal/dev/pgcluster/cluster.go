@@ -24,6 +24,9 @@ type Cluster struct {
 	Socket string
 	// Settings are "name=value" pairs for every start.
 	Settings []string
+	// ServerEnv is added to the environment of the server and of initdb, but
+	// not of clients.
+	ServerEnv []string
 
 	user   *syscall.Credential
 	server *child.Process
@@ -55,7 +58,9 @@ func (c *Cluster) Init(args ...string) error {
 	if err := Mkdir(c.Data); err != nil {
 		return err
 	}
-	_, err := c.Run("initdb", append([]string{"-k", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"}, args...)...)
+	cmd := c.Command("initdb", append([]string{"-k", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--locale=C"}, args...)...)
+	cmd.Env = append(cmd.Env, c.ServerEnv...)
+	_, err := output(cmd)
 	return err
 }
 

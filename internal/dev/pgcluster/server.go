@@ -36,6 +36,7 @@ func (c *Cluster) Start(settings ...string) error {
 		args = append(args, "-c", setting)
 	}
 	cmd := c.Command("postgres", args...)
+	cmd.Env = append(cmd.Env, c.ServerEnv...)
 	cmd.Stdout, cmd.Stderr = log, log
 	if c.server, err = child.Start(cmd, syscall.SIGQUIT); err != nil {
 		return err
