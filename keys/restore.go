@@ -67,8 +67,7 @@ func (f *lockedFile) keep() (string, error) {
 	case len(data) == 0:
 		return "", nil
 	case len(data) > maxFileSize:
-		return "", failure.New(failure.Failed, "%s is larger than a keyring's limit of 1 MiB, so no copy of it can be kept", f.path).
-			WithHint("move it away first")
+		return f.keepOversized()
 	}
 	sum := sha256.Sum256(data)
 	path := fmt.Sprintf("%s%s%x", f.path, replacedInfix, sum[:8])
@@ -77,6 +76,20 @@ func (f *lockedFile) keep() (string, error) {
 	}
 	if err := syncDirectoryOf(path); err != nil {
 		return "", writeFailure(f.path, err)
+	}
+	return path, nil
+}
+
+// keepOversized gives a second name to a file that is too large to be copied.
+// It may still be a keyring with something appended.
+func (f *lockedFile) keepOversized() (string, error) {
+	path := f.path + replacedInfix + newID().String()[:16]
+	err := os.Link(f.path, path)
+	if err == nil {
+		err = syncDirectoryOf(path)
+	}
+	if err != nil {
+		return "", failure.WithHint(writeFailure(f.path, err), "it is larger than a keyring's limit of 1 MiB: move it away first")
 	}
 	return path, nil
 }

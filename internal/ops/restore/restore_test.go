@@ -185,3 +185,19 @@ func TestDamagedKeyringIsKept(t *testing.T) {
 		t.Errorf("kept %d bytes, %v", len(got), err)
 	}
 }
+
+func TestOversizedKeyringIsReplacedAndKept(t *testing.T) {
+	f := newFixture(t)
+	f.Unmount()
+	const size = 1 << 40 // a hole, which must not be read
+	testenv.Must(t, os.Truncate(f.keyring, size))
+	testenv.Tdefs(t, "key", "restore", "--key-file", f.KeyFile, f.backup, f.Store)
+	kept, err := filepath.Glob(f.keyring + ".replaced-*")
+	if testenv.Must(t, err); len(kept) != 1 {
+		t.Fatalf("kept %q", kept)
+	}
+	if info, err := os.Stat(kept[0]); err != nil || info.Size() != size {
+		t.Errorf("the old file was not kept whole: %v", err)
+	}
+	f.checkOldReads()
+}
