@@ -67,7 +67,7 @@ func runTransfer(c *cli.Context, store *store.Store, verb, where string,
 	result, err := run(unlocked.Set(), transfer.Options{
 		Meter:   meter,
 		Warn:    func(message string) { meter.Println("tdefs: warning: " + printable(message)) },
-		Secrets: []string{unlocked.Path(), c.String("key-file"), c.String("passphrase-file"), c.String("vault-token-file")},
+		Secrets: []string{unlocked.Path(), c.String("key-file"), c.String("passphrase-file"), c.String("vault-token-file"), c.String("vault-secret-id-file")},
 	})
 	meter.Stop()
 	if err != nil {

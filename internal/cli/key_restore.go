@@ -84,10 +84,5 @@ func unlockBackup(c *cli.Context, store *store.Store, file, path string) (*keys.
 	if err := store.CheckID(backup.Volume()); err != nil {
 		return nil, err
 	}
-	// A key command's %d must be the same directory as on any other day.
-	secret, err := source.Secret(c.Context, path)
-	if err != nil {
-		return nil, err
-	}
-	return backup.Unlock(c.Context, secret)
+	return source.UnlockCopy(c.Context, backup, path)
 }

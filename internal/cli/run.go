@@ -20,6 +20,7 @@ import (
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/keysource/vault"
 	"github.com/tdefs/tdefs/internal/mount"
 )
 
@@ -83,11 +84,11 @@ func runRun(c *cli.Context) error {
 	return exitStatus(cmp.Or(code, report(c.App.ErrWriter, endRun(c.Context, status))))
 }
 
-// commandEnvironment leaves out a token that unlocks the keyring.
+// commandEnvironment leaves out a credential that unlocks the keyring.
 func commandEnvironment(c *cli.Context) []string {
 	return slices.DeleteFunc(os.Environ(), func(variable string) bool {
 		name, _, _ := strings.Cut(variable, "=")
-		return c.IsSet("vault-key") && (name == "VAULT_TOKEN" || name == "BAO_TOKEN")
+		return c.IsSet("vault-key") && slices.Contains(vault.SecretVariables(), name)
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
+	"github.com/tdefs/tdefs/internal/keysource/vault"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -63,7 +64,13 @@ func unlock(c *cli.Context, store *store.Store) (*keys.Unlocked, error) {
 			return nil, err
 		}
 	}
-	return source.Unlock(c.Context, keyring)
+	unlocked, err := source.Unlock(c.Context, keyring)
+	// A service manager must not restart the mount for this. Other commands keep
+	// the code that scripts know.
+	if errors.Is(err, vault.ErrRefused) && c.Bool("foreground") {
+		return nil, failure.WithCode(err, failure.Refused)
+	}
+	return unlocked, err
 }
 
 // checkUpToDate refuses to make files with a copy of the store's keyring whose
@@ -112,15 +119,17 @@ func newSecret(c *cli.Context, prefix, keyring string) (*keys.Secret, error) {
 // sourceFromFlags reads UNLOCK or, with newPrefix, NEW.
 func sourceFromFlags(c *cli.Context, prefix string) (keysource.Source, error) {
 	source := keysource.Source{Timeout: c.Duration("key-timeout"), Interactive: true}
+	source.Warn = func(message string) { warn(c, "%s", message) }
 	if source.Timeout <= 0 {
 		return source, usageError(c, "--key-timeout must be longer than zero")
 	}
 	var places []string
+	ownLogin := slices.ContainsFunc(loginMethods, func(name string) bool { return c.IsSet(prefix + name) })
 	for _, option := range sourceOptions {
 		name := prefix + option.name
 		if !c.IsSet(name) {
 			// A new Vault slot is most often on the server that unlocks.
-			if option.needs == "vault-key" {
+			if option.needs == "vault-key" && (!ownLogin || !slices.Contains(loginOptions, option.name)) {
 				*option.field(&source) = c.String(option.name)
 			}
 			continue

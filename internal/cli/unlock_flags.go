@@ -35,11 +35,27 @@ var sourceOptions = []sourceOption{
 		func(s *keysource.Source) *string { return &s.Vault.Address }},
 	{"vault-token-file", "read the Vault token from `FILE`, in place of VAULT_TOKEN", "vault-key",
 		func(s *keysource.Source) *string { return &s.Vault.TokenFile }},
+	{"vault-role-id", "log in to Vault with the AppRole whose role ID is `ID`, in place of VAULT_ROLE_ID", "vault-key",
+		func(s *keysource.Source) *string { return &s.Vault.RoleID }},
+	{"vault-secret-id-file", "read the AppRole's secret ID from `FILE`, in place of VAULT_SECRET_ID", "vault-key",
+		func(s *keysource.Source) *string { return &s.Vault.SecretIDFile }},
+	{"vault-kubernetes-role", "log in to Vault with the pod's service account, as `ROLE`, in place of VAULT_KUBERNETES_ROLE", "vault-key",
+		func(s *keysource.Source) *string { return &s.Vault.KubernetesRole }},
+	{"vault-jwt-file", "read the service account's token from `FILE`, in place of VAULT_JWT_FILE or the pod's own", "vault-key",
+		func(s *keysource.Source) *string { return &s.Vault.JWTFile }},
+	{"vault-auth-mount", "log in at auth/`PATH`, in place of VAULT_AUTH_MOUNT, approle or kubernetes", "vault-key",
+		func(s *keysource.Source) *string { return &s.Vault.AuthMount }},
 	{"vault-cacert", "trust the CA in `FILE` for Vault, in place of VAULT_CACERT", "vault-key",
 		func(s *keysource.Source) *string { return &s.Vault.CACert }},
 	{"vault-namespace", "use the Vault namespace `NAME`, in place of VAULT_NAMESPACE", "vault-key",
 		func(s *keysource.Source) *string { return &s.Vault.Namespace }},
 }
+
+// A NEW that names its own way to log in to Vault takes none of UNLOCK's.
+var (
+	loginMethods = []string{"vault-token-file", "vault-role-id", "vault-kubernetes-role"}
+	loginOptions = append([]string{"vault-secret-id-file", "vault-jwt-file", "vault-auth-mount"}, loginMethods...)
+)
 
 // unlockFlags returns the UNLOCK flags, which init uses for its first slot too.
 func unlockFlags() []cli.Flag {
@@ -48,7 +64,7 @@ func unlockFlags() []cli.Flag {
 	keyring.Category = category
 	return append(sourceFlags("", category), keyring, &cli.DurationFlag{
 		Name:     "key-timeout",
-		Usage:    "give up on a key command or a key service after `DURATION`",
+		Usage:    "wait for a key command, or for a Vault that is sealed or out of reach, for `DURATION`",
 		Value:    keysource.DefaultTimeout,
 		Category: category,
 	})

@@ -20,19 +20,19 @@ const maxSecretSize = 64 << 10
 type key = [32]byte
 
 // readSecretFile takes a pipe too, as in --key-file <(pass show db).
-func readSecretFile(kind, path string, parse func([]byte) (*keys.Secret, error)) (*keys.Secret, error) {
+func readSecretFile(kind, path string, parse func([]byte) (fetched, error)) (fetched, error) {
 	data, err := readLimited(path)
 	defer clear(data)
 	if _, notKey := parseHexKey([]byte(path)); notKey == nil && errors.Is(err, fs.ErrNotExist) {
-		return nil, failure.New(failure.Usage, "the %s's name looks like the key itself", kind).
+		return fetched{}, failure.New(failure.Usage, "the %s's name looks like the key itself", kind).
 			WithHint("put the key in a file: every user can see a command's arguments")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot read the %s: %w", kind, err)
+		return fetched{}, fmt.Errorf("cannot read the %s: %w", kind, err)
 	}
 	secret, err := parse(data)
 	if err != nil {
-		return nil, fmt.Errorf("%s %s: %w", kind, path, err)
+		return fetched{}, fmt.Errorf("%s %s: %w", kind, path, err)
 	}
 	return secret, nil
 }
@@ -73,12 +73,26 @@ func text(data []byte) ([]byte, error) {
 
 // ParsePassphraseFile reads the content of a file as --passphrase-file does.
 func ParsePassphraseFile(data []byte) (*keys.Secret, error) {
+	secret, err := passphraseIn(data)
+	return secret.Secret, err
+}
+
+func passphraseIn(data []byte) (fetched, error) {
 	passphrase, err := text(data)
 	if err != nil {
-		return nil, err
+		return fetched{}, err
 	}
 	defer clear(passphrase)
-	return keys.Passphrase(passphrase)
+	secret, err := keys.Passphrase(passphrase)
+	return fetched{secret, formOfPassphrase(passphrase)}, err
+}
+
+func keyIn(data []byte) (fetched, error) {
+	secret, err := ParseKeyFile(data)
+	if err != nil && nearKeySize(len(data)) && looksTyped(data) && !errors.Is(err, keys.ErrWrongSecret) {
+		err = failure.WithHint(err, "%s; if this text once opened a slot, it had exactly 32 bytes: check its line end", failure.HintOf(err))
+	}
+	return fetched{secret, form{typedKey: TypedKey(data)}}, err
 }
 
 // ParseKeyFile reads the content of a file as --key-file does: 32 raw bytes, 64

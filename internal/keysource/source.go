@@ -1,5 +1,6 @@
 // Package keysource fetches a secret from where the user keeps it: a file, a
-// command, a key service or the terminal.
+// command, a key service or the terminal. It reads those places, and runs the
+// commands that the user gives.
 package keysource
 
 import (
@@ -31,6 +32,9 @@ type Source struct {
 	// Interactive allows the use of the terminal: for a prompt when no place
 	// is named, and by a command through %R. A server leaves it false.
 	Interactive bool
+	// Warn, if set, is told of a new secret that will cause trouble, and of a
+	// wait for a key service.
+	Warn func(message string)
 }
 
 // ErrNoSecret means that no place was named and there is no terminal to ask on.
@@ -43,20 +47,23 @@ func (s Source) Named() bool {
 
 // Unlock fetches the secret and opens a keyring with it.
 func (s Source) Unlock(ctx context.Context, keyring *keys.Keyring) (*keys.Unlocked, error) {
-	secret, err := s.Secret(ctx, keyring.Path())
-	if err != nil {
-		return nil, err
-	}
-	return keyring.Unlock(ctx, secret)
+	return s.UnlockCopy(ctx, keyring, keyring.Path())
 }
 
-// Secret fetches the secret of a slot of the keyring at a path.
-func (s Source) Secret(ctx context.Context, keyring string) (*keys.Secret, error) {
-	secret, err := s.fetch(ctx, request{keyring: keyring})
+// UnlockCopy opens a copy of the keyring at a path. A prompt and a key command's
+// %d show that path, as on any other day.
+func (s Source) UnlockCopy(ctx context.Context, keyring *keys.Keyring, path string) (*keys.Unlocked, error) {
+	secret, err := s.fetch(ctx, request{keyring: path})
 	if errors.Is(err, ErrNoSecret) {
 		return nil, failure.WithHint(err, "use --passphrase-file, --key-file, --key-command, --unwrap-command or --vault-key")
+	} else if err != nil {
+		return nil, err
 	}
-	return secret, err
+	unlocked, err := keyring.Unlock(ctx, secret.Secret)
+	if hint := secret.form.hint(keyring); hint != "" && errors.Is(err, keys.ErrWrongSecret) {
+		return nil, failure.WithHint(err, "%s; %s", failure.HintOf(err), hint)
+	}
+	return unlocked, err
 }
 
 // NewSecret fetches the secret for a new slot of the keyring at a path, which
@@ -65,7 +72,17 @@ func (s Source) NewSecret(ctx context.Context, keyring string) (*keys.Secret, er
 	if s.UnwrapCommand != "" && s.WrapCommand == "" {
 		return nil, failure.New(failure.Usage, "a new slot needs a wrap command as well as an unwrap command")
 	}
-	return s.fetch(ctx, request{keyring: keyring, fresh: true})
+	secret, err := s.fetch(ctx, request{keyring: keyring, fresh: true})
+	if warning := secret.form.warning(); warning != "" && err == nil && s.Warn != nil {
+		s.Warn(warning)
+	}
+	return secret.Secret, err
+}
+
+// fetched is a secret, and the form that it was found in.
+type fetched struct {
+	*keys.Secret
+	form form
 }
 
 // request is what a secret is wanted for.
@@ -81,26 +98,28 @@ func (r request) prompt() string {
 	return fmt.Sprintf("Passphrase for %s: ", r.keyring)
 }
 
-func (s Source) fetch(ctx context.Context, r request) (*keys.Secret, error) {
+func (s Source) fetch(ctx context.Context, r request) (fetched, error) {
 	if s.Timeout <= 0 {
 		s.Timeout = DefaultTimeout
 	}
 	shell := shell{request: r, timeout: s.Timeout, interactive: s.Interactive}
 	switch {
 	case s.PassphraseFile != "":
-		return readSecretFile("passphrase file", s.PassphraseFile, ParsePassphraseFile)
+		return readSecretFile("passphrase file", s.PassphraseFile, passphraseIn)
 	case s.KeyFile != "":
-		return readSecretFile("key file", s.KeyFile, ParseKeyFile)
+		return readSecretFile("key file", s.KeyFile, keyIn)
 	case s.KeyCommand != "":
-		return shell.key(ctx, s.KeyCommand)
+		secret, err := shell.key(ctx, s.KeyCommand)
+		return fetched{Secret: secret}, err
 	case s.UnwrapCommand != "":
-		return keys.Wrapped(commandPair{shell, s.WrapCommand, s.UnwrapCommand}), nil
+		return fetched{Secret: keys.Wrapped(commandPair{shell, s.WrapCommand, s.UnwrapCommand})}, nil
 	case s.Vault.Key != "":
 		transit, err := vault.New(s.Vault, s.Timeout)
 		if err != nil {
-			return nil, err
+			return fetched{}, err
 		}
-		return keys.Vault(transit), nil
+		transit.Waiting = s.Warn
+		return fetched{Secret: keys.Vault(transit)}, nil
 	}
 	if s.Interactive {
 		if tty := openTerminal(); tty != nil {
@@ -108,5 +127,5 @@ func (s Source) fetch(ctx context.Context, r request) (*keys.Secret, error) {
 			return tty.passphrase(ctx, r)
 		}
 	}
-	return nil, failure.WithCode(ErrNoSecret, failure.Usage)
+	return fetched{}, failure.WithCode(ErrNoSecret, failure.Usage)
 }

@@ -58,7 +58,7 @@ func (t *terminal) close() {
 	_ = t.Close()
 }
 
-func (t *terminal) passphrase(ctx context.Context, r request) (*keys.Secret, error) {
+func (t *terminal) passphrase(ctx context.Context, r request) (fetched, error) {
 	ctx, stop := signal.NotifyContext(ctx, promptSignals...)
 	defer stop()
 	// Echo goes off before the prompt shows, or a quick answer would be seen.
@@ -66,26 +66,26 @@ func (t *terminal) passphrase(ctx context.Context, r request) (*keys.Secret, err
 	quiet.Lflag = quiet.Lflag&^unix.ECHO | unix.ICANON | unix.ISIG
 	quiet.Iflag |= unix.ICRNL
 	if err := unix.IoctlSetTermios(int(t.Fd()), unix.TCSETS, &quiet); err != nil {
-		return nil, fmt.Errorf("cannot turn the terminal's echo off: %w", err)
+		return fetched{}, fmt.Errorf("cannot turn the terminal's echo off: %w", err)
 	}
 	answer, err := t.ask(ctx, r.prompt())
 	if err != nil {
-		return nil, err
+		return fetched{}, err
 	}
 	defer clear(answer)
 	secret, err := keys.Passphrase(answer)
 	if err != nil || !r.fresh {
-		return secret, err
+		return fetched{secret, formOfPassphrase(answer)}, err
 	}
 	again, err := t.ask(ctx, "Repeat it: ")
 	if err != nil {
-		return nil, err
+		return fetched{}, err
 	}
 	defer clear(again)
 	if subtle.ConstantTimeCompare(answer, again) != 1 {
-		return nil, errors.New("the two passphrases differ")
+		return fetched{}, errors.New("the two passphrases differ")
 	}
-	return secret, nil
+	return fetched{secret, formOfPassphrase(answer)}, nil
 }
 
 func (t *terminal) ask(ctx context.Context, prompt string) ([]byte, error) {

@@ -5,10 +5,8 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
-	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"net"
 	"net/http"
 	"net/url"
@@ -24,11 +22,12 @@ import (
 )
 
 const (
-	defaultMount   = "transit"
-	defaultRetries = 2
-	maxRetries     = 10
-	maxTokenSize   = 64 << 10
-	maxCASize      = 4 << 20
+	defaultMount = "transit"
+	maxTokenSize = 64 << 10
+	maxCASize    = 4 << 20
+	// An attempt that hangs is cut short, so that a later one can find Vault up.
+	connectTimeout = 10 * time.Second
+	attemptTimeout = time.Minute
 )
 
 // Config names a transit key and the way to it. An empty field takes the value
@@ -39,16 +38,29 @@ type Config struct {
 	TokenFile string
 	CACert    string
 	Namespace string
+
+	// In place of a token, tdefs logs in with AppRole if RoleID is set, and with
+	// a Kubernetes service account if KubernetesRole is.
+	RoleID, SecretIDFile    string
+	KubernetesRole, JWTFile string
+	AuthMount               string
+	// Credential, if set, gives the token, the secret ID or the service-account
+	// token in place of a file.
+	Credential func() (string, error)
 }
 
 // setting reads a variable under Vault's name or else OpenBao's.
 func setting(name string) string { return cmp.Or(os.Getenv("VAULT_"+name), os.Getenv("BAO_"+name)) }
 
+func validPath(path string) bool {
+	return !slices.ContainsFunc(strings.Split(path, "/"), func(p string) bool { return p == "" || p == "." || p == ".." })
+}
+
 func splitKey(key string) (mount, name string, err error) {
-	parts := strings.Split(key, "/")
-	if slices.ContainsFunc(parts, func(p string) bool { return p == "" || p == "." || p == ".." }) {
+	if !validPath(key) {
 		return "", "", failure.New(failure.Usage, "the Vault key %q is not NAME or MOUNT/NAME", key)
 	}
+	parts := strings.Split(key, "/")
 	last := len(parts) - 1
 	return cmp.Or(strings.Join(parts[:last], "/"), defaultMount), parts[last], nil
 }
@@ -64,33 +76,6 @@ func (c Config) endpoint() (*url.URL, error) {
 		return u, nil
 	}
 	return nil, failure.New(failure.Usage, "the Vault address is not https://HOST[:PORT], http://HOST[:PORT] or unix:///PATH")
-}
-
-// token returns "" if there is none: a proxy may add one.
-func (c Config) token() (string, error) {
-	token, origin := setting("TOKEN"), "VAULT_TOKEN"
-	if c.TokenFile != "" || token == "" {
-		origin = c.TokenFile
-		if origin == "" {
-			home, err := os.UserHomeDir()
-			if err != nil {
-				return "", nil
-			}
-			origin = filepath.Join(home, ".vault-token")
-		}
-		data, err := readFile(origin, maxTokenSize)
-		if c.TokenFile == "" && errors.Is(err, fs.ErrNotExist) {
-			return "", nil
-		} else if err != nil {
-			return "", fmt.Errorf("cannot read the Vault token: %w", err)
-		}
-		token = string(data)
-	}
-	token = strings.TrimSpace(token)
-	if token == "" || strings.ContainsFunc(token, func(r rune) bool { return r <= ' ' || r > '~' }) {
-		return "", fmt.Errorf("the Vault token in %s is empty, or not one word", origin)
-	}
-	return token, nil
 }
 
 func readFile(path string, limit int64) ([]byte, error) {
@@ -110,16 +95,17 @@ func readFile(path string, limit int64) ([]byte, error) {
 	return textfile.Decode(data)
 }
 
+// retries returns -1 if only the timeout limits them.
 func retries() (int, error) {
 	text := setting("MAX_RETRIES")
 	if text == "" {
-		return defaultRetries, nil
+		return -1, nil
 	}
 	n, err := strconv.Atoi(text)
 	if err != nil || n < 0 {
 		return 0, fmt.Errorf("VAULT_MAX_RETRIES is %q, not a count", text)
 	}
-	return min(n, maxRetries), nil
+	return n, nil
 }
 
 func (c Config) httpClient(endpoint *url.URL) (*http.Client, error) {
@@ -129,6 +115,7 @@ func (c Config) httpClient(endpoint *url.URL) (*http.Client, error) {
 	}
 	// Without keep-alives, a daemon that has its keys holds no connection.
 	transport := &http.Transport{TLSClientConfig: config, Proxy: http.ProxyFromEnvironment, DisableKeepAlives: true}
+	transport.DialContext = (&net.Dialer{Timeout: connectTimeout}).DialContext
 	if endpoint.Scheme == "unix" {
 		transport.Proxy = nil
 		transport.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
@@ -137,6 +124,7 @@ func (c Config) httpClient(endpoint *url.URL) (*http.Client, error) {
 	}
 	client := &http.Client{
 		Transport: transport,
+		Timeout:   attemptTimeout,
 		// A redirect would take the token, and the key, to a host that the user never named.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}

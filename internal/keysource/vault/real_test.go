@@ -82,7 +82,7 @@ func TestRealVault(t *testing.T) {
 
 	// A sealed server.
 	s.post("sys/seal", `{}`)
-	unlock(1, "sealed (status 503)")
+	unlock(1, "sealed (status 503)", "--key-timeout", "2s")
 	s.unseal()
 
 	// The command of run could unlock the keyring with the token.
@@ -94,7 +94,7 @@ func TestRealVault(t *testing.T) {
 	t.Cleanup(func() { testenv.TryTdefs(t, "unmount", v.Dir) })
 	testenv.Tdefs(t, "mount", "--vault-key", "pg", v.Store, v.Dir)
 	testenv.Must(t, s.process.Kill())
-	unlock(1, "unreachable")
+	unlock(1, "unreachable", "--key-timeout", "1s")
 	testenv.Must(t, os.WriteFile(v.Path("row"), []byte("still here"), 0o600))
 	testenv.Tdefs(t, "unmount", v.Dir)
 	v.Mount()

@@ -4,8 +4,10 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
+	"path/filepath"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -62,12 +64,12 @@ func TestRequest(t *testing.T) {
 	}
 }
 
-func TestRetriesAreBounded(t *testing.T) {
+func TestRetries(t *testing.T) {
 	for _, c := range []struct {
 		status, failures, calls int32
 		retries                 string
 	}{
-		{503, 99, 3, ""}, {429, 2, 3, ""}, {500, 99, 1, "0"}, {412, 99, 2, "1"}, {403, 99, 1, ""}, {400, 99, 1, ""},
+		{503, 3, 4, ""}, {429, 1, 2, ""}, {500, 99, 1, "0"}, {412, 99, 2, "1"}, {403, 99, 1, ""}, {400, 99, 1, ""},
 	} {
 		var served atomic.Int32
 		address, calls := mock(t, func(w http.ResponseWriter, _ *http.Request) {
@@ -123,18 +125,21 @@ func TestBadAnswers(t *testing.T) {
 // New calls no server, so none of these can reach one.
 func TestBadSettings(t *testing.T) {
 	address, _ := mock(t, func(http.ResponseWriter, *http.Request) {})
-	for config, text := range map[Config]string{
-		{Key: "pg"}: "no Vault address",
-		{Key: "pg", Address: strings.TrimPrefix(address, "http://")}:          "is not https://",
-		{Key: "../sys/pg", Address: address}:                                  "not NAME or MOUNT/NAME",
-		{Key: "transit/", Address: address}:                                   "not NAME or MOUNT/NAME",
-		{Key: "pg", Address: address, TokenFile: file(t, "\n")}:               "empty",
-		{Key: "pg", Address: address, TokenFile: file(t, "secret-token\nx:")}: "not one word",
-		{Key: "pg", Address: address, TokenFile: "/dev/zero"}:                 "limit of 64 KiB",
-		{Key: "pg", Address: address, CACert: file(t, "text")}:                "no PEM certificate",
+	for _, c := range []struct {
+		config Config
+		text   string
+	}{
+		{Config{Key: "pg"}, "no Vault address"},
+		{Config{Key: "pg", Address: strings.TrimPrefix(address, "http://")}, "is not https://"},
+		{Config{Key: "../sys/pg", Address: address}, "not NAME or MOUNT/NAME"},
+		{Config{Key: "transit/", Address: address}, "not NAME or MOUNT/NAME"},
+		{Config{Key: "pg", Address: address, TokenFile: file(t, "\n")}, "empty"},
+		{Config{Key: "pg", Address: address, TokenFile: file(t, "secret-token\nx:")}, "not one word"},
+		{Config{Key: "pg", Address: address, TokenFile: "/dev/zero"}, "limit of 64 KiB"},
+		{Config{Key: "pg", Address: address, CACert: file(t, "text")}, "no PEM certificate"},
 	} {
-		_, err := New(config, time.Second)
-		wantError(t, err, text)
+		_, err := New(c.config, time.Second)
+		wantError(t, err, c.text)
 	}
 	for _, name := range []string{"VAULT_MAX_RETRIES", "VAULT_CLIENT_TIMEOUT", "VAULT_SKIP_VERIFY", "VAULT_CLIENT_CERT"} {
 		t.Setenv(name, "nonsense")
@@ -142,4 +147,22 @@ func TestBadSettings(t *testing.T) {
 		wantError(t, err, name)
 		t.Setenv(name, "")
 	}
+}
+
+func TestLateServerOnlyDelays(t *testing.T) {
+	ownHome(t)
+	socket := filepath.Join(testenv.TempDir(t), "socket")
+	transit, err := New(Config{Key: "pg", Address: "unix://" + socket}, testenv.Timeout)
+	testenv.Must(t, err)
+	server := &httptest.Server{Config: &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		fmt.Fprint(w, `{"data": {"plaintext": "AAAA"}}`)
+	})}}
+	transit.Waiting = func(string) {
+		server.Listener, err = net.Listen("unix", socket)
+		testenv.Must(t, err)
+		server.Start()
+		t.Cleanup(server.Close)
+	}
+	_, err = transit.Unwrap(t.Context(), keys.ID{}, []byte("vault:v1:AAAA"))
+	testenv.Must(t, err)
 }
