@@ -51,6 +51,9 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 		}
 	}
 	n, err := handle.watcher.WriteAt(data, int64(in.Offset), durability(in.Flags))
+	if fs.roomAgain(err) {
+		n, err = handle.watcher.WriteAt(data, int64(in.Offset), durability(in.Flags))
+	}
 	if err == nil {
 		return uint32(n), fuse.OK
 	}
@@ -104,7 +107,7 @@ func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.St
 		offset, length, keepSize := int64(in.Offset), int64(in.Length), in.Mode&unix.FALLOC_FL_KEEP_SIZE != 0
 		switch in.Mode &^ unix.FALLOC_FL_KEEP_SIZE {
 		case 0:
-			return handle.file.Allocate(offset, length, keepSize)
+			return fs.withRoom(func() error { return handle.file.Allocate(offset, length, keepSize) })
 		case unix.FALLOC_FL_PUNCH_HOLE:
 			return handle.file.Punch(offset, length)
 		case unix.FALLOC_FL_ZERO_RANGE:

@@ -26,7 +26,7 @@ func (fs *fileSystem) entry(op string, dirID uint64, out *fuse.EntryOut, find fu
 func (fs *fileSystem) make(op string, in *fuse.InHeader, name string, out *fuse.EntryOut, create func(dirFD int) error) fuse.Status {
 	return fs.entry(op, in.NodeId, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
 		return fs.tree.Make(dir, name, st, func(dirFD int) error {
-			return asCaller(in.Owner, func() error { return create(dirFD) })
+			return fs.withRoom(func() error { return asCaller(in.Owner, func() error { return create(dirFD) }) })
 		})
 	})
 }

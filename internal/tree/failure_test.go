@@ -151,13 +151,12 @@ func TestUnsyncedSwapClosesTheFile(t *testing.T) {
 func TestUnsyncedSwapFailsAFullScan(t *testing.T) {
 	f := newFixture(t)
 	n, _ := f.create()
-	scan := func() error { return nil }
 	must(t, f.Rewrite(n, f.staging, goOn))
-	must(t, f.WithoutMoves(scan))
+	must(t, f.Scan(&finder{f: f}))
 
 	f.syncDir = func(int) error { return unix.EIO }
 	wantErr(t, "the rewrite", f.Rewrite(n, f.staging, goOn), unix.EIO)
-	wantErr(t, "the scan", f.WithoutMoves(scan), unix.EIO)
+	wantErr(t, "the scan", f.Scan(&finder{f: f}), unix.EIO)
 }
 
 func TestUnreportedFailureStopsASwap(t *testing.T) {

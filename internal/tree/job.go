@@ -3,7 +3,6 @@ package tree
 import (
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"sync"
 
@@ -65,18 +64,6 @@ func (j *jobSlot) close() {
 	}
 	j.mu.Unlock()
 	j.running.Wait()
-}
-
-// WithoutMoves runs scan while no file can be renamed or linked, so that a walk
-// meets every file that outlasts it. All other calls go on. It refuses if a
-// crash could bring back a file that no walk meets.
-func (t *Tree) WithoutMoves(scan func() error) error {
-	if t.unsyncedSwap.Load() {
-		return fmt.Errorf("a directory could not be synced during a re-key; check the disk and mount the volume again: %w", unix.EIO)
-	}
-	t.moves.Lock()
-	defer t.moves.Unlock()
-	return scan()
 }
 
 // LookupPath is Lookup for a path from the root.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"strings"
 
-	"github.com/tdefs/tdefs/internal/cryptfile"
 	"golang.org/x/sys/unix"
 )
 
@@ -19,20 +18,20 @@ func checkName(name string) error {
 
 // Lookup finds a name in a directory, fills st and counts a lookup.
 func (t *Tree) Lookup(dir *Node, name string, st *unix.Stat_t) (*Node, error) {
-	return t.Make(dir, name, st, func(int) error { return nil })
+	return t.make(dir, name, st, found, func(int) error { return nil })
 }
 
 // Make is Lookup of a name that create first makes, given the directory's descriptor.
 func (t *Tree) Make(dir *Node, name string, st *unix.Stat_t, create func(dirFD int) error) (*Node, error) {
+	return t.make(dir, name, st, created, create)
+}
+
+func (t *Tree) make(dir *Node, name string, st *unix.Stat_t, how arrival, create func(dirFD int) error) (*Node, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
 	t.names.RLock()
 	defer t.names.RUnlock()
-	return t.make(dir, name, st, create)
-}
-
-func (t *Tree) make(dir *Node, name string, st *unix.Stat_t, create func(dirFD int) error) (*Node, error) {
 	err := t.inDir(dir, func(fd int) error {
 		if err := create(fd); err != nil {
 			return err
@@ -42,16 +41,14 @@ func (t *Tree) make(dir *Node, name string, st *unix.Stat_t, create func(dirFD i
 	if err != nil {
 		return nil, err
 	}
-	n := t.enter(link{dir, name}, st)
+	n := t.enter(link{dir, name}, st, how)
 	t.present(n, st)
 	return n, nil
 }
 
 // Link gives n another name, fills st and counts a lookup.
 func (t *Tree) Link(n, dir *Node, name string, st *unix.Stat_t) (*Node, error) {
-	t.moves.RLock()
-	defer t.moves.RUnlock()
-	return t.Make(dir, name, st, func(dirFD int) error {
+	return t.make(dir, name, st, linked, func(dirFD int) error {
 		fd, err := t.locate(n, st)
 		if err != nil {
 			return err
@@ -85,25 +82,13 @@ func (e *entry) close() {
 	}
 }
 
-// onlyHeader reports whether e is an emptied file, as PostgreSQL leaves of every
-// dropped table. No caller counts on its space being free at once.
-func (e *entry) onlyHeader() bool {
-	return e != nil && e.fd >= 0 && e.st.Mode&unix.S_IFMT == unix.S_IFREG && e.st.Blocks*512 == cryptfile.HeaderSize && e.st.Size == cryptfile.HeaderSize
-}
-
 // Remove is unlinkat: it removes a file, or with AT_REMOVEDIR a directory.
 func (t *Tree) Remove(dir *Node, name string, flags int) error {
 	if err := checkName(name); err != nil {
 		return err
 	}
 	var removed *entry
-	defer func() {
-		if removed.onlyHeader() {
-			t.reaper.close(removed.fd)
-		} else {
-			removed.close()
-		}
-	}()
+	defer func() { removed.close() }()
 	t.names.Lock()
 	defer t.names.Unlock()
 	return t.inDir(dir, func(fd int) (err error) {
@@ -113,19 +98,15 @@ func (t *Tree) Remove(dir *Node, name string, flags int) error {
 		if err := unix.Unlinkat(fd, name, flags); err != nil {
 			return err
 		}
-		t.unname(removed, false)
+		t.unname(removed)
 		return nil
 	})
 }
 
-// unname records that an entry's name is gone. A node left without one keeps
-// the entry's descriptor, since it may be open or about to be.
-//
-// A deleted file that is not open keeps none, so that its space is free when
-// the removal returns; an open that lost the race finds no such file. But an
-// open that races with a replacement must find one file or the other.
-func (t *Tree) unname(e *entry, replaced bool) {
-	deleted := e.st.Nlink <= 1 || e.st.Mode&unix.S_IFMT == unix.S_IFDIR
+// unname records that an entry's name is gone. A node left without one keeps a
+// descriptor until the kernel forgets it: a process may hold it with O_PATH, of
+// which no request tells, or be about to open it.
+func (t *Tree) unname(e *entry) {
 	t.mu.Lock()
 	n := t.byBacking[inodeOf(&e.st)]
 	if n == nil {
@@ -133,23 +114,23 @@ func (t *Tree) unname(e *entry, replaced bool) {
 		return
 	}
 	t.removeLink(n, e.name)
-	if deleted {
-		n.deleted = true
+	if e.st.Nlink <= 1 || n.kind == unix.S_IFDIR {
 		t.dropBacking(n) // the backing file system may use the number again
+		t.dropNote(n)
+		// Any other name was taken away from outside.
+		for len(n.links) > 0 {
+			t.removeLink(n, n.links[0])
+		}
 	}
-	switch {
-	case len(n.links) > 0 || n.pin != nil || n.lookups == 0:
-	case deleted && !replaced && !n.held && n.kind == unix.S_IFREG:
-		st := e.st
-		st.Nlink, n.gone = 0, &st
-	default:
-		fd := e.fd
-		n.pin, e.fd = &fd, -1
+	if len(n.links) == 0 {
+		t.unnamed[n] = struct{}{}
+		if !n.held && n.pin == nil && n.lookups > 0 {
+			fd := e.fd
+			n.pin, e.fd = &fd, -1
+		}
 	}
 	t.mu.Unlock()
-	if deleted {
-		t.closeIfIdle(n)
-	}
+	t.closeIfIdle(n)
 }
 
 // Rename is renameat2.
@@ -159,8 +140,6 @@ func (t *Tree) Rename(fromDir *Node, from string, toDir *Node, to string, flags 
 	}
 	var source, target *entry
 	defer func() { source.close(); target.close() }()
-	t.moves.RLock()
-	defer t.moves.RUnlock()
 	t.names.Lock()
 	defer t.names.Unlock()
 	return t.inDir(fromDir, func(fromFD int) error {
@@ -183,7 +162,7 @@ func (t *Tree) Rename(fromDir *Node, from string, toDir *Node, to string, flags 
 				t.move(target, source.name)
 			default:
 				t.move(source, target.name)
-				t.unname(target, true)
+				t.unname(target)
 			}
 			return nil
 		})
@@ -193,8 +172,9 @@ func (t *Tree) Rename(fromDir *Node, from string, toDir *Node, to string, flags 
 func (t *Tree) move(e *entry, to link) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if n := t.byBacking[inodeOf(&e.st)]; n != nil {
-		t.addLink(n, to)
-		t.removeLink(n, e.name)
-	}
+	n := t.nodeOf(&e.st)
+	t.addLink(n, to)
+	t.removeLink(n, e.name)
+	t.noteMove(n)
+	t.retire(n)
 }

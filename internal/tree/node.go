@@ -24,17 +24,15 @@ type Node struct {
 	children int // links whose parent it is
 	// held keeps the node while its file is open.
 	held bool
-	// pin is an O_PATH descriptor, taken when the last known name went.
+	// pin is the descriptor of a node that has no known name and no open file.
 	pin *int
-	// gone is the last state of a node that was removed without a pin.
-	gone *unix.Stat_t
-	// deleted is set once the backing inode has no name at all.
-	deleted bool
+	// scanned is the number of the last scan that need not hear of its moves.
+	scanned uint64
 
 	// mu guards the open file.
 	mu       sync.RWMutex
 	file     *cryptfile.File
-	fd       int // the file's descriptor
+	fd       int // the file's descriptor; it changes only under Tree.mu as well
 	writable bool
 	opens    int
 }
@@ -58,16 +56,40 @@ func (t *Tree) Node(id uint64) *Node {
 }
 
 // enter counts a lookup of the inode st under a name. It needs Tree.names.
-func (t *Tree) enter(name link, st *unix.Stat_t) *Node {
+func (t *Tree) enter(name link, st *unix.Stat_t, how arrival) *Node {
 	t.mu.Lock()
-	defer t.mu.Unlock()
-	n := t.byBacking[inodeOf(st)]
-	if n == nil || n.kind != st.Mode&unix.S_IFMT {
-		n = t.newNode(st)
-	}
+	n := t.nodeOf(st)
+	_, wasUnnamed := t.unnamed[n]
 	n.lookups++
 	t.addLink(n, name)
+	switch how {
+	case created:
+		n.scanned = t.scan.number
+	case linked:
+		t.noteMove(n)
+	}
+	t.mu.Unlock()
+	if wasUnnamed {
+		t.closeIfIdle(n)
+	}
 	return n
+}
+
+// arrival is how an inode came to have a name.
+type arrival uint8
+
+const (
+	found arrival = iota
+	created
+	linked
+)
+
+// nodeOf returns the node of an inode, a new one if need be. It needs Tree.mu.
+func (t *Tree) nodeOf(st *unix.Stat_t) *Node {
+	if n := t.byBacking[inodeOf(st)]; n != nil && n.kind == st.Mode&unix.S_IFMT {
+		return n
+	}
+	return t.newNode(st)
 }
 
 // newNode needs Tree.mu.
@@ -82,14 +104,12 @@ func (t *Tree) newNode(st *unix.Stat_t) *Node {
 func (t *Tree) Forget(n *Node, count uint64) {
 	t.mu.Lock()
 	n.lookups -= min(count, n.lookups)
-	var pin *int
-	if n.lookups == 0 {
-		pin, n.pin = n.pin, nil
-	}
+	_, unnamed := t.unnamed[n]
+	last := unnamed && n.lookups == 0
 	t.retire(n)
 	t.mu.Unlock()
-	if pin != nil {
-		closeFD(*pin) // this may delete a large file, so no lock is held
+	if last {
+		t.closeIfIdle(n)
 	}
 }
 
@@ -107,6 +127,7 @@ func (t *Tree) retire(n *Node) {
 		return
 	}
 	delete(t.byID, n.id)
+	delete(t.unnamed, n)
 	t.dropBacking(n)
 	for len(n.links) > 0 {
 		t.removeLink(n, n.links[0])
@@ -124,6 +145,7 @@ func (t *Tree) addLink(n *Node, name link) {
 		return
 	}
 	n.links = append(n.links, name)
+	delete(t.unnamed, n)
 	name.parent.children++
 }
 

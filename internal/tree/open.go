@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// Open returns the node's one encrypted file (rule 8). Each Open needs a Release.
+// Open returns the node's one encrypted file, which all its handles share. Each Open needs a Release.
 func (t *Tree) Open(n *Node, write bool) (*cryptfile.File, error) {
 	if n.kind != unix.S_IFREG {
 		return nil, unix.EINVAL
@@ -52,10 +52,11 @@ func (t *Tree) load(n *Node, write bool) error {
 	if err := file.BadCopy(); err != nil {
 		t.log.Warn("one copy of the header is bad; `tdefs check --repair` restores it", "path", t.Path(n), "error", err)
 	}
-	n.file, n.fd, n.writable = file, fd, write
+	n.file, n.writable = file, write
 	t.mu.Lock()
-	n.held = true
-	t.mu.Unlock()
+	defer t.mu.Unlock()
+	n.fd, n.held = fd, true
+	n.unpin() // the file's descriptor does as well
 	return nil
 }
 
@@ -89,7 +90,7 @@ func reopen(located int, st *unix.Stat_t, write bool) (int, error) {
 
 // Truncate sets the size of the node's file. A shrink whose sync failed counts
 // as done, or the kernel would keep the old size and pages. As on a plain file,
-// the application hears of the failure from its own sync (rule 7).
+// the application hears of the failure from its own sync.
 func (t *Tree) Truncate(n *Node, size int64) error {
 	file, err := t.Open(n, true)
 	if err != nil {
@@ -120,35 +121,47 @@ func (t *Tree) Release(n *Node) {
 	t.closeIfIdle(n)
 }
 
-// closeIfIdle closes a file that no one has open, unless it remembers a
-// failure that a later user must hear of (rule 7).
+// closeIfIdle closes the descriptor of a node that no one has open, with two
+// exceptions: it is the only way to a node that has no name but is still known,
+// or its file remembers a failure that a later user must hear of.
 func (t *Tree) closeIfIdle(n *Node) {
 	n.mu.Lock()
-	file := n.file
-	if file == nil || n.opens > 0 {
+	if n.opens > 0 {
 		n.mu.Unlock()
 		return
 	}
 	// With no user, the file's own locks are free, whatever their order.
-	unsettled := file.Unsettled() && !unlinked(n.fd)
+	unsettled := n.file != nil && n.file.Unsettled() && !unlinked(n.fd)
 	t.mu.Lock()
-	keep := unsettled && !n.deleted
-	if !keep {
-		n.file, n.held = nil, false
+	unnamed := len(n.links) == 0 && n != t.root
+	var file *cryptfile.File
+	var pin *int
+	switch {
+	case unnamed && n.lookups > 0:
+		t.freeing.expect(n, forgetTimeout)
+	case !unsettled:
+		file, pin, n.file, n.pin, n.held = n.file, n.pin, nil, nil, false
 		t.retire(n)
 	}
 	t.mu.Unlock()
 	n.mu.Unlock()
-	if keep {
+	if file == nil && pin == nil {
 		return
 	}
-	if err := file.Close(); err != nil {
+	// This may delete a large file, so no lock is held.
+	if unnamed {
+		t.freeing.expect(n, closeTimeout)
+	}
+	defer t.freeing.finish(n)
+	if pin != nil {
+		closeFD(*pin)
+	} else if err := file.Close(); err != nil {
 		t.log.Error("cannot close a file", "path", t.Path(n), "error", err)
 	}
 }
 
-// unlinked reports whether fd's file has no name. One made with O_TMPFILE is
-// never marked deleted, and keeping it would keep its space.
+// unlinked reports whether fd's file has no name, so that keeping it would only
+// keep its space.
 func unlinked(fd int) bool {
 	var st unix.Stat_t
 	return unix.Fstat(fd, &st) == nil && st.Nlink == 0

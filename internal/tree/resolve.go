@@ -72,14 +72,18 @@ func (t *Tree) Path(n *Node) string {
 	return "(deleted)"
 }
 
-// locate returns an O_PATH descriptor of the node's backing inode, and fills
-// st. It needs Tree.names. ESTALE makes the kernel look the name up again.
+// locate returns a descriptor of the node's backing inode, good for what O_PATH
+// allows, and fills st. It needs Tree.names. ESTALE makes the kernel look the name up again.
 func (t *Tree) locate(n *Node, st *unix.Stat_t) (int, error) {
 	fd, err := -1, error(unix.ESTALE)
 	t.mu.RLock()
 	want := n.backing
 	parts, named := t.partsOf(n)
-	if !named && n.pin != nil {
+	switch {
+	case named:
+	case n.held:
+		fd, err = unix.FcntlInt(uintptr(n.fd), unix.F_DUPFD_CLOEXEC, 0)
+	case n.pin != nil:
 		fd, err = unix.FcntlInt(uintptr(*n.pin), unix.F_DUPFD_CLOEXEC, 0)
 	}
 	t.mu.RUnlock()

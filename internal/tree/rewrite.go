@@ -162,11 +162,10 @@ func (t *Tree) replace(n *Node, s *staged, dirFD *int) error {
 	if err := unix.Renameat(s.dirFD, s.name, *dirFD, parts[last]); err != nil && !holds(*dirFD, parts[last], &fresh) {
 		return err
 	}
-	n.fd, n.writable = s.fd, true
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	n.fd, n.writable = s.fd, true
 	t.dropBacking(n)
-	n.unpin()
 	// Exchanged, the numbers stay distinct when the old inode is used again.
 	from, to := n.backing, inodeOf(&fresh)
 	t.numbers[from], t.numbers[to] = t.number(to), t.number(from)

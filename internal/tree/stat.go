@@ -13,18 +13,11 @@ func (t *Tree) Stat(n *Node, st *unix.Stat_t) error {
 	}
 	t.names.RLock()
 	defer t.names.RUnlock()
-	t.mu.RLock()
-	gone := n.gone
-	t.mu.RUnlock()
-	if gone != nil {
-		*st = *gone
-	} else {
-		fd, err := t.locate(n, st)
-		if err != nil {
-			return err
-		}
-		closeFD(fd)
+	fd, err := t.locate(n, st)
+	if err != nil {
+		return err
 	}
+	closeFD(fd)
 	t.present(n, st)
 	return nil
 }

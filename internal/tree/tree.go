@@ -2,10 +2,10 @@
 // to which inode, and the one open encrypted file of each.
 //
 // Every path is resolved beneath the directory's descriptor, following no link.
-// A node that is not open holds no descriptor.
+// A node holds one descriptor while it is open or has no name, and otherwise none.
 //
-// Locks are taken in this order: Tree.moves, a cryptfile.File's own locks,
-// Tree.names, Node.mu, Tree.mu.
+// Locks are taken in this order: a cryptfile.File's own locks, Tree.names,
+// Node.mu, Tree.mu.
 package tree
 
 import (
@@ -27,13 +27,13 @@ const RootID = 1
 
 // Tree is safe for concurrent use.
 type Tree struct {
-	data   *os.File
-	dataFD int
-	root   *Node
-	keys   liveKeys
-	log    *slog.Logger
-	job    jobSlot
-	reaper reaper
+	data    *os.File
+	dataFD  int
+	root    *Node
+	keys    liveKeys
+	log     *slog.Logger
+	job     jobSlot
+	freeing freeing
 
 	// unsyncedSwap is set once a crash could bring back a file that a re-key replaced.
 	unsyncedSwap atomic.Bool
@@ -46,9 +46,6 @@ type Tree struct {
 	// at the caller's request.
 	OnChange func(*Node)
 
-	// moves is held for reading by whatever gives a file another name, and for
-	// writing by a scan that must see every file.
-	moves sync.RWMutex
 	// names is held for writing while a name is removed, moved or given another
 	// inode, and for reading while a path is in use.
 	names sync.RWMutex
@@ -57,6 +54,9 @@ type Tree struct {
 	mu        sync.RWMutex
 	byID      map[uint64]*Node
 	byBacking map[inode]*Node
+	// unnamed holds the nodes that are known by no name, and so by a descriptor.
+	unnamed map[*Node]struct{}
+	scan    scanState
 	// numbers holds the inode numbers that differ from the backing inode's.
 	numbers map[inode]uint64
 	lastID  uint64
@@ -72,6 +72,7 @@ func inodeOf(st *unix.Stat_t) inode { return inode{st.Dev, st.Ino} }
 // The caller must hold the store's lock.
 func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 	t := &Tree{data: data, dataFD: int(data.Fd()), log: log, lastID: RootID, numbers: map[inode]uint64{}}
+	t.unnamed, t.freeing.files = map[*Node]struct{}{}, map[*Node]*removal{}
 	t.backing, t.syncDir = cryptfile.OS, unix.Fsync
 	t.keys.set.Store(set)
 	fd, err := t.beneath(nil, unix.O_PATH)
@@ -96,7 +97,6 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 // else may be under way.
 func (t *Tree) Close() error {
 	t.job.close()
-	t.reaper.running.Wait()
 	var errs []error
 	for _, n := range t.byID {
 		if n.file != nil {
@@ -119,7 +119,10 @@ func (t *Tree) Keys() *keys.Set { return t.keys.set.Load() }
 func (t *Tree) SetKeys(set *keys.Set) { t.keys.set.Store(set) }
 
 // Statfs describes the backing file system.
-func (t *Tree) Statfs(st *unix.Statfs_t) error { return unix.Fstatfs(t.dataFD, st) }
+func (t *Tree) Statfs(st *unix.Statfs_t) error {
+	t.AwaitFreed()
+	return unix.Fstatfs(t.dataFD, st)
+}
 
 // liveKeys lets open files follow SetKeys.
 type liveKeys struct{ set atomic.Pointer[keys.Set] }

@@ -20,23 +20,9 @@ func (t *Tree) MakeUnnamed(dir *Node, st *unix.Stat_t, create func(dirFD int) (i
 	}
 	t.mu.Lock()
 	n := t.newNode(st)
-	n.lookups, n.pin = 1, &fd
+	n.lookups, n.pin, n.scanned = 1, &fd, t.scan.number
+	t.unnamed[n] = struct{}{}
 	t.mu.Unlock()
 	t.present(n, st)
 	return n, nil
-}
-
-// Unnamed returns the files that no walk may find, yet that may still be given
-// a name. It counts a lookup of each.
-func (t *Tree) Unnamed() []*Node {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	var nodes []*Node
-	for _, n := range t.byID {
-		if n.kind == unix.S_IFREG && n.pin != nil && len(n.links) == 0 && !n.deleted {
-			n.lookups++
-			nodes = append(nodes, n)
-		}
-	}
-	return nodes
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/internal/tree"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -72,16 +73,7 @@ func (r *run) old(f *file) bool { return f.header.Generation != r.Tree.Keys().Cu
 // that are renamed under it.
 func (r *run) passes(ctx context.Context) (Result, error) {
 	for pass := range maxPasses {
-		var left *survey
-		look := func() (err error) {
-			left, err = r.survey(ctx)
-			return err
-		}
-		// Only a scan with renames blocked can say that the work is done.
-		err := look()
-		if err == nil && left.files == 0 && r.Mounted {
-			err = r.Tree.WithoutMoves(look)
-		}
+		left, err := r.survey(ctx)
 		if err != nil {
 			return Result{}, err
 		}
@@ -108,9 +100,9 @@ type survey struct {
 func (r *run) survey(ctx context.Context) (*survey, error) {
 	s := &survey{groups: map[[2]uint64][]*file{}}
 	var err error
-	s.Unreadable, err = r.scan(ctx, nil, func(f *file) error {
+	s.Unreadable, err = r.scanAll(ctx, func(f *file) error {
 		switch {
-		case !r.old(f):
+		case !r.old(f), f.stat.Nlink == 0: // a deleted file ends with its last descriptor
 			return nil
 		case f.stat.Nlink > 1 && r.Mounted:
 			s.Linked.add(f.path, nil)
@@ -134,13 +126,14 @@ func (r *run) pass(ctx context.Context, left *survey) error {
 		if workers.SetLimit(1); small {
 			workers.SetLimit(smallAtOnce)
 		}
-		want := func(st *unix.Stat_t) bool { return st.Nlink == 1 && st.Blocks*512 <= smallFile == small }
-		_, err := r.scan(ctx, want, func(f *file) error {
+		want := func(e *store.Entry) bool { return e.Stat.Nlink == 1 && e.Stat.Blocks*512 <= smallFile == small }
+		walk := scanner{ctx: ctx, tree: r.Tree, want: want, visit: func(f *file) error {
 			if r.old(f) {
 				workers.Go(func() error { return r.rewrite(ctx, f, nil) })
 			}
 			return nil
-		})
+		}}
+		err := walk.Walk(r.Store.Data(), ".")
 		if failed := workers.Wait(); failed != nil {
 			return failed
 		} else if err != nil {

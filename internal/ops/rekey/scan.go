@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path"
 
 	"golang.org/x/sys/unix"
 
@@ -41,99 +43,91 @@ type file struct {
 // bytes is about how much a rewrite copies.
 func (f *file) bytes() int64 { return min(cryptfile.PlainSize(f.stat.Size), f.stat.Blocks*512) }
 
-// scan visits every file that has a header, empty ones too, among those that
-// want, unless nil, accepts. It returns what it could not read.
-func (e *Engine) scan(ctx context.Context, want func(*unix.Stat_t) bool, visit func(*file) error) (unreadable List, err error) {
-	err = e.Store.Walk(func(entry *store.Entry, err error) error {
-		if ctx.Err() != nil {
-			return context.Cause(ctx)
+// A scanner visits the files that have a header, empty ones too.
+type scanner struct {
+	ctx  context.Context
+	tree *tree.Tree
+	// want, unless nil, chooses the files of a walk.
+	want       func(*store.Entry) bool
+	visit      func(*file) error
+	unreadable List
+}
+
+// scanAll visits every file at least once, even one that is renamed meanwhile or
+// is open with no name. It returns what it could not read.
+func (e *Engine) scanAll(ctx context.Context, visit func(*file) error) (List, error) {
+	s := &scanner{ctx: ctx, tree: e.Tree, visit: visit}
+	err := e.Tree.Scan(s)
+	return s.unreadable, err
+}
+
+// Walk implements tree.Scanner.
+func (s *scanner) Walk(dir *os.File, dirPath string) error {
+	err := store.HeaderScan{Keys: s.tree.Keys(), Want: s.want}.Run(s.ctx, dir, func(found *store.Scanned) error {
+		f := &file{path: path.Join(dirPath, found.Path), stat: found.Stat, header: found.Report.Header}
+		has, err := found.Report.HasHeader, found.Err
+		if found.IsRegular() && (!has || err != nil || found.Report.Err != nil) {
+			// Its header may be on its way, under a generation chosen before the scan.
+			f.header, has, err = s.tree.HeaderAt(int(found.Dir.Fd()), found.Name)
 		}
-		if err == nil && (!entry.IsRegular() || want != nil && !want(&entry.Stat)) {
-			return nil
-		}
-		f := &file{path: entry.Path, stat: entry.Stat}
-		var has bool
-		if err == nil {
-			f.header, has, err = e.header(entry)
-		}
-		if err != nil && !vanished(err) {
-			unreadable.add(entry.Path, err)
-		}
-		if err != nil || !has {
-			return nil
-		}
-		return visit(f)
+		return s.report(f, has, err)
 	})
-	return unreadable, err
+	if dirPath != "." && errors.Is(err, unix.ENOENT) {
+		return nil // it was removed, and so is empty
+	}
+	return err
+}
+
+// Visit implements tree.Scanner.
+func (s *scanner) Visit(n *tree.Node) error {
+	f := &file{path: s.tree.Path(n)}
+	open, err := s.tree.Open(n, false)
+	if err != nil {
+		s.unreadable.add(f.path, err)
+		return nil
+	}
+	defer s.tree.Release(n)
+	var has bool
+	f.header, has = open.Header()
+	return s.report(f, has, s.tree.With(n, func(fd int) error { return unix.Fstat(fd, &f.stat) }))
+}
+
+func (s *scanner) report(f *file, hasHeader bool, err error) error {
+	if err != nil && !vanished(err) {
+		s.unreadable.add(f.path, err)
+	}
+	if err != nil || !hasHeader {
+		return nil
+	}
+	return s.visit(f)
 }
 
 // vanished reports whether err means that a name no longer leads to its file.
 func vanished(err error) bool {
-	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOTDIR)
-}
-
-func (e *Engine) header(entry *store.Entry) (cryptfile.Header, bool, error) {
-	if stored, err := entry.Open(unix.O_RDONLY); err == nil {
-		report, err := cryptfile.Inspect(cryptfile.OS(stored), e.Tree.Keys())
-		if errors.Join(err, stored.Close(), report.Err) == nil && report.HasHeader {
-			return report.Header, true, nil
-		}
-	}
-	// Its header may be on its way, under a generation chosen before the scan.
-	// The open file knows, and waits for that write.
-	var st unix.Stat_t
-	n, err := e.Tree.LookupPath(entry.Path, &st)
-	if err != nil {
-		return cryptfile.Header{}, false, err
-	}
-	defer e.Tree.Forget(n, 1)
-	if st.Mode&unix.S_IFMT != unix.S_IFREG {
-		return cryptfile.Header{}, false, nil
-	}
-	return e.headerOf(n)
-}
-
-func (e *Engine) headerOf(n *tree.Node) (cryptfile.Header, bool, error) {
-	open, err := e.Tree.Open(n, false)
-	if err != nil {
-		return cryptfile.Header{}, false, err
-	}
-	defer e.Tree.Release(n)
-	header, has := open.Header()
-	return header, has, nil
+	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ESTALE) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
 // Usage is the result of a scan that no file can have escaped.
 type Usage struct {
-	// Files counts the names under each generation.
+	// Files counts the names under each generation, and the open files that have
+	// none. A file that was renamed during the scan may count twice.
 	Files      map[keys.ID]int64 `json:"files"`
 	Unreadable List              `json:"unreadable"`
 }
 
-// Usage scans the volume with renames blocked. What it finds stays true of the
-// retired generations, since no file ever moves to one.
+// Usage scans the volume. What it finds stays true of the retired generations,
+// since no file ever moves to one.
 func (e *Engine) Usage(ctx context.Context) (Usage, error) {
 	usage := Usage{Files: map[keys.ID]int64{}}
-	err := e.runJob(ctx, func(ctx context.Context) error {
+	err := e.runJob(ctx, func(ctx context.Context) (err error) {
 		// A read-only mount has neither finished an interrupted swap, whose copy
 		// lies outside data/, nor synced what the last writer deleted.
 		if err := e.writable(); err != nil {
 			return err
 		}
-		err := e.Tree.WithoutMoves(func() (err error) {
-			usage.Unreadable, err = e.scan(ctx, nil, func(f *file) error {
-				usage.Files[f.header.Generation]++
-				return nil
-			})
-			for _, n := range e.Tree.Unnamed() {
-				if header, has, err := e.headerOf(n); err != nil {
-					usage.Unreadable.add("an open file with no name", err)
-				} else if has {
-					usage.Files[header.Generation]++
-				}
-				e.Tree.Forget(n, 1)
-			}
-			return err
+		usage.Unreadable, err = e.scanAll(ctx, func(f *file) error {
+			usage.Files[f.header.Generation]++
+			return nil
 		})
 		if err != nil {
 			return err
