@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
+	"sync"
 
 	"github.com/tdefs/tdefs/blockcipher"
 )
@@ -15,8 +16,8 @@ import (
 // keySize is the length of every symmetric key in a keyring.
 const keySize = 32
 
-// Set holds the unlocked generations of a volume. It is immutable, and so safe
-// for concurrent use. Neither fmt nor slog prints its keys.
+// Set holds the unlocked generations of a volume. It is safe for concurrent
+// use, and changes only by Destroy. Neither fmt nor slog prints its keys.
 type Set struct {
 	volume  ID
 	cipher  blockcipher.Algorithm
@@ -24,6 +25,7 @@ type Set struct {
 	// A function, because fmt prints a map's contents even when it reaches
 	// the Set through an unexported field and cannot call Format.
 	keys func() map[ID][]byte
+	mu   *sync.RWMutex // guards the map and its keys
 }
 
 // NewSet returns a Set with copies of the given 32-byte keys, one of which
@@ -42,7 +44,7 @@ func NewSet(volume ID, cipher blockcipher.Algorithm, current ID, generations map
 		}
 		keys[id] = bytes.Clone(key)
 	}
-	return &Set{volume, cipher, current, func() map[ID][]byte { return keys }}, nil
+	return &Set{volume, cipher, current, func() map[ID][]byte { return keys }, new(sync.RWMutex)}, nil
 }
 
 // Volume returns the id of the volume.
@@ -56,12 +58,31 @@ func (s *Set) Current() ID { return s.current }
 
 // Key returns a copy of a generation's key, and whether the Set has it.
 func (s *Set) Key(generation ID) ([]byte, bool) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	key, ok := s.keys()[generation]
 	return bytes.Clone(key), ok
 }
 
+// Destroy overwrites the keys of the given generations, which the Set lacks from
+// then on. A Set that has lost its current generation is of no further use.
+func (s *Set) Destroy(generations ...ID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, id := range generations {
+		clear(s.keys()[id])
+		delete(s.keys(), id)
+	}
+}
+
 // Generations returns the ids of all generations, sorted.
 func (s *Set) Generations() []ID {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
+	return s.generations()
+}
+
+func (s *Set) generations() []ID {
 	return slices.SortedFunc(maps.Keys(s.keys()), func(a, b ID) int { return bytes.Compare(a[:], b[:]) })
 }
 
@@ -83,9 +104,11 @@ const (
 // MarshalBinary encodes the Set with its keys in the clear, to hand it to
 // another process over a pipe or a socket. The result must never be stored.
 func (s *Set) MarshalBinary() ([]byte, error) {
+	s.mu.RLock()
+	defer s.mu.RUnlock()
 	data := slices.Concat([]byte{setEncoding, byte(s.cipher)}, s.volume[:], s.current[:])
 	data = slices.Grow(data, len(s.keys())*setEntrySize)
-	for _, id := range s.Generations() {
+	for _, id := range s.generations() {
 		data = append(append(data, id[:]...), s.keys()[id]...)
 	}
 	return data, nil

@@ -134,6 +134,7 @@ func (h Header) verify(b []byte, k Keys) error {
 	if !ok {
 		return fmt.Errorf("%w, %s", ErrMissingGeneration, h.Generation)
 	}
+	defer clear(key)
 	if h.Cipher != k.Cipher() {
 		return fmt.Errorf("%w: not the volume's cipher", ErrDamaged)
 	}
@@ -153,6 +154,7 @@ func (h Header) cipher(k Keys) (*blockcipher.Cipher, error) {
 	if !ok {
 		return nil, fmt.Errorf("%w, %s", ErrMissingGeneration, h.Generation)
 	}
+	defer clear(generationKey)
 	key, err := tweak.FileKey(generationKey, h.Cipher, h.Volume, h.File)
 	if err != nil {
 		return nil, err

@@ -59,6 +59,7 @@ func (f *File) writeHeader() error {
 	if !ok {
 		return fmt.Errorf("%w, %s", ErrMissingGeneration, h.Generation)
 	}
+	defer clear(key)
 	one, err := h.marshal(key)
 	if err != nil {
 		return err

@@ -28,12 +28,17 @@ type Engine struct {
 	Mounted  bool
 	ReadOnly bool
 
+	meter meter
+
 	adopting sync.Mutex
-	meter    meter
+	// earlier holds the sets that were replaced or handed over. Others may still
+	// refer to them, so a pruned key is destroyed in each.
+	earlier []*keys.Set
 }
 
 // Adopt makes the volume use a set of keys, whose keyring must be durable. It
-// keeps generations that the set lacks, except for the pruned ones.
+// keeps generations that the set lacks, except for the pruned ones, whose keys
+// it overwrites.
 func (e *Engine) Adopt(_ context.Context, set *keys.Set, pruned []keys.ID) error {
 	e.adopting.Lock()
 	defer e.adopting.Unlock()
@@ -52,6 +57,7 @@ func (e *Engine) Adopt(_ context.Context, set *keys.Set, pruned []keys.ID) error
 	for _, from := range []*keys.Set{old, set} {
 		for _, id := range from.Generations() {
 			if from == set || !slices.Contains(pruned, id) {
+				clear(generations[id])
 				generations[id], _ = from.Key(id)
 			}
 		}
@@ -64,6 +70,10 @@ func (e *Engine) Adopt(_ context.Context, set *keys.Set, pruned []keys.ID) error
 		return err
 	}
 	e.Tree.SetKeys(merged)
+	e.earlier = append(e.earlier, old, set)
+	for _, replaced := range e.earlier {
+		replaced.Destroy(pruned...)
+	}
 	if old.Current() != set.Current() {
 		e.Log.Info("new files use a new generation", "generation", set.Current())
 	}
