@@ -19,13 +19,15 @@ import (
 func statusCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "status",
-		Usage:     "show a volume's state, cipher and key generations",
-		ArgsUsage: "STORE|MOUNTPOINT",
+		Usage:     "list the mounted volumes, or show one's state and key generations",
+		ArgsUsage: "[STORE|MOUNTPOINT]",
 		Description: `Shows whether the volume is mounted and alive, where its log is, and the files
 and bytes under each key generation. It needs no secret. It exits with 1 if the
-mount is dead or does not answer.
+mount is dead or does not answer. With no argument, it lists every volume that
+is mounted on this host.
 
 Examples:
+  tdefs status
   tdefs status /srv/pg
   tdefs status --quick --json /srv/pg.store`,
 		Flags: []cli.Flag{
@@ -38,6 +40,9 @@ Examples:
 }
 
 func runStatus(c *cli.Context) error {
+	if c.NArg() == 0 {
+		return runStatusOfAll(c)
+	}
 	args, err := arguments(c, "STORE or MOUNTPOINT")
 	if err != nil {
 		return err
@@ -49,19 +54,26 @@ func runStatus(c *cli.Context) error {
 		}
 	}
 	r, err := status.Of(c.Context, args[0], options)
-	if err != nil {
+	if r == nil {
 		return err
 	}
+	addCipherWarning(r)
+	if c.Bool("json") {
+		return cmp.Or(printJSON(c, r), err, troubleWith(r))
+	}
+	return cmp.Or(printStatus(c, r), err, troubleWith(r))
+}
+
+func addCipherWarning(r *status.Report) {
 	if r.KeystreamReuse {
 		r.Warnings = append(r.Warnings, keystreamWarning(r.Cipher))
 	}
-	if c.Bool("json") {
-		err = printJSON(c, r)
-	} else {
-		err = printStatus(c, r)
-	}
-	if err != nil || !r.Mounted || r.Alive {
-		return err
+}
+
+// troubleWith returns the error with which status ends for a volume, if any.
+func troubleWith(r *status.Report) error {
+	if !r.Mounted || r.Alive || r.State == status.Hidden {
+		return nil
 	}
 	notAlive := failure.New(failure.Failed, "the mount at %s is %s", r.MountPoint, r.State)
 	if r.State == status.Dead {
@@ -95,6 +107,9 @@ func printStatus(c *cli.Context, r *status.Report) error {
 		row("Log", cmp.Or(r.LogFile, "the daemon's standard error"))
 	} else {
 		row("Log", r.LogFile)
+	}
+	if r.Space.Bytes > 0 {
+		row("Free space", progress.Bytes(r.Space.FreeBytes)+" of "+progress.Bytes(r.Space.Bytes))
 	}
 	if r.Total != nil {
 		row("Content", progress.Count(r.Total.Files, "file")+", "+progress.Bytes(r.Total.Bytes))

@@ -2,6 +2,7 @@ package mount
 
 import (
 	"fmt"
+	"iter"
 	"os"
 	"slices"
 	"strings"
@@ -36,22 +37,34 @@ func Users(m Entry) []Process {
 // Elsewhere finds a mount of m's file system in any namespace that the caller
 // may examine, and a process in that namespace, which is nil for its own.
 func Elsewhere(m Entry) (point string, holder *Process, found bool) {
-	seen := map[string]bool{}
-	for _, pid := range append([]int{os.Getpid()}, proc.IDs()...) {
-		namespace, err := os.Readlink(proc.Path(pid, "ns/mnt"))
-		if err == nil && seen[namespace] {
-			continue
-		}
-		seen[namespace] = true
-		table, _ := ReadTableOf(pid) // it may have ended
+	for p, table := range Namespaces() {
 		if i := slices.IndexFunc(table, m.SameFileSystem); i >= 0 {
-			if pid != os.Getpid() {
-				holder = new(process(pid))
+			if p.PID != os.Getpid() {
+				holder = &p
 			}
 			return table[i].Point, holder, true
 		}
 	}
 	return "", nil, false
+}
+
+// Namespaces yields a process in each mount namespace that the caller may
+// examine, starting with itself, and the mounts there.
+func Namespaces() iter.Seq2[Process, Table] {
+	return func(yield func(Process, Table) bool) {
+		seen := map[string]bool{}
+		for _, pid := range append([]int{os.Getpid()}, proc.IDs()...) {
+			namespace, err := os.Readlink(proc.Path(pid, "ns/mnt"))
+			if err == nil && seen[namespace] {
+				continue
+			}
+			seen[namespace] = true
+			table, _ := ReadTableOf(pid) // it may have ended
+			if !yield(process(pid), table) {
+				return
+			}
+		}
+	}
 }
 
 func uses(pid int, m Entry) bool {

@@ -1,5 +1,6 @@
 // Package status reports on a volume without its keys: whether it is mounted
-// and alive, and how much of it is under each generation.
+// and alive, and how much of it is under each generation. It reads stores and
+// the mount table and asks daemons, but changes nothing.
 package status
 
 import (
@@ -31,6 +32,7 @@ const (
 	Unmounting State = "unmounting" // the daemon is making its last sync
 	Locked     State = "locked"     // by another command, such as import
 	Importing  State = "importing"  // an import has not finished
+	Hidden     State = "hidden"     // by another mount or in another namespace, so it was not asked
 
 	Dead    = State(mount.Dead)
 	Hung    = State(mount.Hung)
@@ -70,9 +72,10 @@ type Options struct {
 	Quick   bool   // do not count the files
 }
 
-// Of reports on the volume whose store or mount point is path.
+// Of reports on the volume whose store or mount point is path. Once the store
+// is found, an error comes with the report of all that could be learned.
 func Of(ctx context.Context, path string, o Options) (*Report, error) {
-	r := &Report{Store: path, State: Unmounted, Generations: []Generation{}, Warnings: []string{}}
+	r := newReport(path)
 	// Asked first, because opening a hung mount would never return.
 	entry, err := mount.Find(path)
 	if err == nil {
@@ -82,35 +85,52 @@ func Of(ctx context.Context, path string, o Options) (*Report, error) {
 		return nil, failure.New(failure.Failed, "%s is neither a store nor a mount point", path).
 			WithHint("it lies in the tdefs mount at %s", m.Point)
 	}
-	s, err := store.Open(r.Store)
+	found, err := r.describe(ctx, o)
 	switch {
-	case err != nil && r.Mounted:
+	case found:
+		if err != nil {
+			r.warn("%v", err)
+		}
+		return r, err
+	case r.Mounted:
 		r.warn("%v", err)
 		return r, nil
 	case errors.Is(err, store.ErrNotStore):
 		return nil, failure.New(failure.Failed, "%s is not a tdefs store, and no volume is mounted on it", path).
 			WithHint("if it is a mount point, give the store instead")
-	case err != nil:
-		return nil, err
+	}
+	return nil, err
+}
+
+func newReport(store string) *Report {
+	return &Report{Store: store, State: Unmounted, Generations: []Generation{}, Warnings: []string{}}
+}
+
+// describe adds what the store and its daemon tell, if the store can be opened.
+func (r *Report) describe(ctx context.Context, o Options) (opened bool, err error) {
+	s, err := store.Open(r.Store)
+	if err != nil {
+		return false, err
 	}
 	defer s.Close() //nolint:errcheck // not locked
 	r.Store = s.Path()
 	r.describeDisk(s)
 	if err := r.findHolder(ctx, s); err != nil {
-		return nil, err
+		return true, err
 	}
-	if err := r.readKeyring(s, o.Keyring); err != nil {
-		return nil, err
+	// Without a keyring, the count still shows which generations are needed.
+	if err = r.readKeyring(s, o.Keyring); err != nil {
+		r.Keyring = ""
 	}
 	if log := filepath.Join(r.Store, daemon.LogName); r.Daemon == nil {
 		if _, err := os.Lstat(log); err == nil {
 			r.LogFile = log
 		}
 	}
-	if o.Quick {
-		return r, nil
+	if !o.Quick {
+		err = cmp.Or(err, r.count(s))
 	}
-	return r, r.count(s)
+	return true, err
 }
 
 func (r *Report) warn(format string, args ...any) {
@@ -192,7 +212,10 @@ func (r *Report) readKeyring(store *store.Store, path string) error {
 	keyring, err := keys.Load(r.Keyring)
 	if err != nil && path == "" && (r.Mounted || errors.Is(err, fs.ErrNotExist)) {
 		r.Keyring = ""
-		r.warn("%v; if the keyring is kept elsewhere, name it with --keyring", err)
+		if errors.Is(err, fs.ErrNotExist) && r.Daemon == nil {
+			err = fmt.Errorf("%w; if the keyring is kept elsewhere, name it with --keyring", err)
+		}
+		r.warn("%v", err)
 		return nil
 	} else if err != nil {
 		return err
