@@ -10,11 +10,13 @@ import (
 func auditCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "audit",
-		Usage:     "find where a PostgreSQL cluster's plaintext escapes, and unsafe settings",
+		Usage:     "report what is encrypted in a PostgreSQL cluster, and what leaks",
 		ArgsUsage: "PGDATA",
-		Description: `Checks that the data directory, the WAL, the tablespaces, the log and the WAL
-archive are on tdefs mounts, that swap is encrypted, that no key lies beside a
-store, and that the settings are safe. The cluster may be running or stopped.
+		Description: `Prints a report for an auditor: what each volume holds, its cipher, its slots
+and its last rotation. It checks that the data directory, the WAL, the
+tablespaces, the log and the WAL archive are on tdefs mounts, that no old archive
+is left in the clear, that swap is encrypted, that no key lies beside a store,
+and that the settings are safe. The cluster may be running or stopped.
 Run it as root. It changes nothing and needs no secret.
 
 A certain leak or an unsafe setting exits 5. What cannot be known is a warning.
@@ -35,7 +37,9 @@ func runAudit(c *cli.Context) error {
 	if err != nil {
 		return err
 	}
-	report, err := audit.Run(c.Context, audit.Options{DataDir: args[0], ConfigFile: c.String("config-file"), BinDir: c.String("bindir")})
+	report, err := audit.Run(c.Context, audit.Options{
+		DataDir: args[0], ConfigFile: c.String("config-file"), BinDir: c.String("bindir"), TdefsVersion: Version(),
+	})
 	if err != nil {
 		return err
 	}
@@ -48,30 +52,4 @@ func runAudit(c *cli.Context) error {
 		return exitStatus(failure.Damage)
 	}
 	return nil
-}
-
-func printAudit(c *cli.Context, report audit.Report) {
-	state := "stopped"
-	if report.Running {
-		state = "running"
-	}
-	say(c, "PostgreSQL %s in %s, %s", report.Version, report.DataDir, state)
-	if report.ConfigFile != "" {
-		say(c, "configured by %s", report.ConfigFile)
-	}
-	say(c, "")
-	// The worst come last, where a terminal still shows them.
-	for _, level := range []audit.Level{audit.OK, audit.Warning, audit.Unsafe, audit.Leak} {
-		for _, finding := range report.Findings {
-			if finding.Level != level {
-				continue
-			}
-			say(c, "%-8s %s", finding.Level, finding.Message)
-			if finding.Fix != "" {
-				say(c, "%-8s fix: %s", "", finding.Fix)
-			}
-		}
-	}
-	say(c, "")
-	say(c, "leaks: %d, unsafe settings: %d, warnings: %d", report.Count(audit.Leak), report.Count(audit.Unsafe), report.Count(audit.Warning))
 }

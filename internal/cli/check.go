@@ -109,7 +109,7 @@ func printCheck(c *cli.Context, report *check.Report) {
 		say(c, "%s: %s: %s%s", cmp.Or(f.Path, report.Store), f.Kind, f.Detail, outcome)
 	}
 	for _, kind := range unmended {
-		say(c, "to mend %s: %s", kind, kind.Advice())
+		say(c, "to fix %s: %s", kind, kind.Advice())
 	}
 	for _, cluster := range report.Clusters {
 		name := "the PostgreSQL cluster"

@@ -1,14 +1,18 @@
-// Package audit finds where a PostgreSQL cluster's plaintext escapes its tdefs
-// volumes, and the settings that are unsafe on them. It changes nothing, and
+// Package audit reports on a PostgreSQL cluster for an auditor: what its tdefs
+// volumes encrypt and how, where its plaintext escapes them, and which settings
+// are unsafe on them. It reads the cluster, its stores and /proc, and asks
+// PostgreSQL's programs for settings. It changes nothing, needs no secret, and
 // works whether the cluster runs or not.
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io/fs"
 	"os"
 	"slices"
+	"time"
 
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/postgres"
@@ -41,6 +45,13 @@ type Report struct {
 	Running    bool      `json:"running"`
 	ConfigFile string    `json:"config_file,omitempty"`
 	Findings   []Finding `json:"findings"`
+
+	Host         string    `json:"host"`
+	Time         time.Time `json:"time"`
+	TdefsVersion string    `json:"tdefs_version"`
+	Volumes      []Volume  `json:"volumes"`
+	// Limits is what tdefs does not protect, however it is set up.
+	Limits []string `json:"limits"`
 }
 
 // Count returns the number of findings of a level.
@@ -56,9 +67,10 @@ func (r Report) Count(level Level) int {
 
 // Options name the cluster to audit.
 type Options struct {
-	DataDir    string
-	ConfigFile string // postgresql.conf; found if empty
-	BinDir     string // where postgres and pg_controldata are; found if empty
+	DataDir      string
+	ConfigFile   string // postgresql.conf; found if empty
+	BinDir       string // where postgres and pg_controldata are; found if empty
+	TdefsVersion string // for the report
 }
 
 // auditor collects the findings on one cluster.
@@ -67,7 +79,8 @@ type auditor struct {
 	// system is the root directory, for what /proc and /sys say of swap and disks.
 	system   fs.FS
 	mounts   mount.Table
-	stores   []string // of the tdefs mounts that the cluster was seen to use
+	stores   []string            // of the tdefs mounts that the cluster was seen to use
+	holds    map[string][]string // what each of those stores holds
 	findings []Finding
 }
 
@@ -82,7 +95,7 @@ func run(ctx context.Context, o Options, system fs.FS) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	a := &auditor{Cluster: c, system: system}
+	a := &auditor{Cluster: c, system: system, holds: map[string][]string{}}
 	if a.mounts, err = mount.ReadTable(); err != nil {
 		return Report{}, err
 	}
@@ -99,13 +112,22 @@ func run(ctx context.Context, o Options, system fs.FS) (Report, error) {
 			fmt.Sprintf("the log, the archive and the settings were not checked: %v", err),
 			"name the configuration with --config-file, and PostgreSQL's programs with --bindir"})
 	}
+	a.checkOldArchives()
 	a.checkChecksums(ctx)
 	a.checkSwap()
 	a.checkCoreDumps()
+
+	report := Report{
+		DataDir: c.Dir, Version: c.Version, Running: c.PID != 0, ConfigFile: c.ConfigFile,
+		Time: time.Now().UTC().Truncate(time.Second), TdefsVersion: o.TdefsVersion, Volumes: []Volume{}, Limits: limits,
+	}
 	for _, store := range a.stores {
 		a.checkKeys(ctx, store)
+		report.Volumes = append(report.Volumes, a.describeVolume(ctx, store))
 	}
-	return Report{c.Dir, c.Version, c.PID != 0, c.ConfigFile, a.findings}, ctx.Err()
+	report.Findings = a.findings
+	report.Host, err = os.Hostname()
+	return report, cmp.Or(ctx.Err(), err)
 }
 
 func (a *auditor) add(f Finding) {

@@ -34,7 +34,7 @@ func audit(t *testing.T, args ...string) Report {
 	}
 	for _, f := range report.Findings {
 		if (f.Fix == "") != (f.Level == OK) {
-			t.Errorf("every finding but a good one must say how to mend it: %+v", f)
+			t.Errorf("every finding but a good one must say how to fix it: %+v", f)
 		}
 	}
 	report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Check == "swap" || f.Check == "core_dump" })
@@ -85,7 +85,7 @@ func configure(t *testing.T, file string, settings ...string) {
 // Rows turn up in the clear in a linked pg_wal, a tablespace, the WAL archive
 // and the server log. The audit must name each place; once its advice has been
 // followed, it must find nothing, and the disk must hold no row.
-func TestEveryLeakIsFoundAndCanBeMended(t *testing.T) {
+func TestEveryLeakIsFoundAndCanBeFixed(t *testing.T) {
 	const marker = "a-row-that-must-stay-secret"
 	disk := plainDisk(t)
 	v := volumeOn(t, disk)
@@ -174,6 +174,7 @@ func TestUnsafeSettings(t *testing.T) {
 			// A running server shows where its programs are, and its command line counts.
 			testenv.Must(t, pg.Start("fsync=off"))
 			expect(t, audit(t, pg.Data), append(always, "unsafe fsync")...)
+			checkAdviceOnRestarts(t, pg)
 
 			// After a crash, postmaster.pid remains.
 			testenv.Must(t, pg.Kill())
@@ -236,7 +237,7 @@ func TestDebianLayout(t *testing.T) {
 			"not a directory":                   {conf},
 			"configures the cluster in " + logs: {"--config-file", other, data},
 			"absent.conf":                       {"--config-file", "absent.conf", data},
-			"no postgres of PostgreSQL 15": {"--bindir", logs, data},
+			"no postgres of PostgreSQL 15":      {"--bindir", logs, data},
 		} {
 			if r := testenv.TryTdefs(t, append([]string{"audit"}, args...)...); r.Code != 1 || !strings.Contains(r.Stderr, want) {
 				t.Errorf("audit %q: exit code %d, want 1 and %q in:\n%s", args, r.Code, want, r.Output())

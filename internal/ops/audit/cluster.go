@@ -12,6 +12,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/postgres"
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 func openCluster(dataDir string) (*postgres.Cluster, error) {
@@ -47,17 +48,22 @@ func notACluster(dir string, err error) error {
 
 // commandLine returns a process's arguments, without the program's name.
 func commandLine(pid int) ([]string, error) {
-	text, err := readSmall(fmt.Sprintf("/proc/%d/cmdline", pid))
+	text, err := readSmall(proc.Path(pid, "cmdline"))
 	if err != nil {
 		return nil, err
 	}
 	return strings.Split(strings.TrimRight(text, "\x00"), "\x00")[1:], nil
 }
 
-// maxSmall bounds the files that are read whole. All are a few lines long.
-const maxSmall = 64 << 10
+// These bound the files that are read whole.
+const (
+	maxSmall      = 64 << 10
+	maxConfigSize = 1 << 20
+)
 
-func readSmall(path string) (string, error) {
+func readSmall(path string) (string, error) { return readUpTo(path, maxSmall) }
+
+func readUpTo(path string, limit int) (string, error) {
 	// Without O_NONBLOCK, a FIFO in the file's place would hang the audit.
 	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -67,9 +73,9 @@ func readSmall(path string) (string, error) {
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 		return "", fmt.Errorf("%s is not a regular file", path)
 	}
-	data, err := io.ReadAll(io.LimitReader(f, maxSmall+1))
-	if len(data) > maxSmall {
-		return "", fmt.Errorf("%s is larger than %d bytes", path, maxSmall)
+	data, err := io.ReadAll(io.LimitReader(f, int64(limit)+1))
+	if len(data) > limit {
+		return "", fmt.Errorf("%s is larger than %d bytes", path, limit)
 	}
 	return string(data), err
 }

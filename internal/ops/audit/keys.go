@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
-	"encoding/hex"
 	"fmt"
 	"io/fs"
 	"os"
@@ -16,13 +15,15 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/daemon/control"
+	"github.com/tdefs/tdefs/internal/keysource"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
 
 const keyFix = "move it to another machine, seal it with a TPM or use a key service; then replace it with tdefs key change, tdefs key rotate and tdefs rekey"
 
-// checkKeys looks for a volume's secret where a thief of its store would find it.
+// checkKeys looks for a volume's secret where a thief of its store would find
+// it, and checks the place where the store lies.
 func (a *auditor) checkKeys(ctx context.Context, dir string) {
 	store, err := store.Open(dir)
 	if err != nil {
@@ -31,6 +32,9 @@ func (a *auditor) checkKeys(ctx context.Context, dir string) {
 	}
 	defer store.Close() //nolint:errcheck // never locked, so there is nothing to sync
 
+	for _, warning := range store.Warnings() {
+		a.add(Finding{Warning, "store", dir, warning, "stop the cluster, unmount the volume, and move the store as it is"})
+	}
 	before := len(a.findings)
 	// Without the daemon less is known, and without the keyring nothing is certain.
 	status, _ := control.Query(ctx, store)
@@ -57,23 +61,35 @@ var secretName = regexp.MustCompile(`(?i)pass|secret|recovery|key|\.pw$`)
 // checkNeighbours tries the small files in and next to a store on its keyring,
 // which may be nil.
 func (a *auditor) checkNeighbours(ctx context.Context, store string, keyring *keys.Keyring) {
-	passphrases := 0
+	budgets := map[bool]int{true: maxPassphrases, false: maxPassphrases} // so that other volumes' keys use up only their own
 	for _, path := range append(smallFiles(store), smallFiles(filepath.Dir(store))...) {
 		text, err := readSmall(path)
 		if err != nil {
 			continue
 		}
-		secret, isKey := parseSecret(text)
-		if secret == nil || !isKey && !secretName.MatchString(filepath.Base(path)) {
-			continue
+		// Each is nil unless tdefs would take the file as such.
+		key, _ := keysource.ParseKeyFile([]byte(text))
+		var passphrase *keys.Secret
+		if secretName.MatchString(filepath.Base(path)) {
+			passphrase, _ = keysource.ParsePassphraseFile([]byte(text))
 		}
-		if !isKey {
-			passphrases++
+		isKey := key != nil && !keysource.TypedKey([]byte(text))
+		unlocks := func(secret *keys.Secret) bool {
+			if keyring == nil || secret == nil {
+				return false
+			}
+			_, err := keyring.Unlock(ctx, secret)
+			return err == nil
 		}
-		if keyring == nil || !isKey && passphrases > maxPassphrases {
-			a.add(Finding{Warning, "key", path, fmt.Sprintf("%s, beside the store %s, looks like a secret", path, store), "if it is one, " + keyFix})
-		} else if _, err := keyring.Unlock(ctx, secret); err == nil {
+		if passphrase != nil {
+			budgets[isKey]--
+		}
+		affordable := budgets[isKey] >= 0
+		switch {
+		case unlocks(key) || affordable && unlocks(passphrase):
 			a.add(Finding{Leak, "key", path, fmt.Sprintf("%s unlocks the store %s, and is kept beside it", path, store), keyFix})
+		case isKey && keyring == nil, !isKey && passphrase != nil && (keyring == nil || !affordable):
+			a.add(Finding{Warning, "key", path, fmt.Sprintf("%s, beside the store %s, looks like a secret", path, store), "if it is one, " + keyFix})
 		}
 	}
 }
@@ -89,27 +105,6 @@ func smallFiles(dir string) (paths []string) {
 		}
 	}
 	return paths
-}
-
-// parseSecret returns the secret that a file's text would be, or nil, and
-// whether it has the form of a key rather than of a passphrase.
-func parseSecret(text string) (secret *keys.Secret, isKey bool) {
-	line := strings.TrimRight(strings.TrimPrefix(text, "\ufeff"), "\r\n")
-	if key, err := hex.DecodeString(strings.TrimSpace(line)); err == nil && len(key) == 32 {
-		return keys.FileKey([32]byte(key)), true
-	}
-	if secret, err := keys.ParseRecoveryKey(line); err == nil {
-		return secret, true
-	}
-	if len(text) == 32 && !isText(line) {
-		return keys.FileKey([32]byte([]byte(text))), true
-	}
-	secret, _ = keys.Passphrase([]byte(line)) // nil if blank
-	return secret, false
-}
-
-func isText(s string) bool {
-	return !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r == '\ufffd' })
 }
 
 // checkSecretFile checks the file from which a store's daemon took its secret.

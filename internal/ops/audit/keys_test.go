@@ -4,6 +4,7 @@ import (
 	"encoding/hex"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -41,6 +42,33 @@ func TestKeysBesideTheStore(t *testing.T) {
 	// With the keyring elsewhere, they cannot be tried.
 	testenv.Must(t, os.Remove(filepath.Join(v.Store, "keyring.json")))
 	expect(t, keyFindings(t, v.Store), "warning key "+passphrase, "warning key "+inside, "warning key "+windows, "warning key "+stranger)
+}
+
+// Whatever tdefs takes as a secret, the audit must recognize.
+func TestEveryFormOfKeyIsFound(t *testing.T) {
+	const typed = "this is my secret key for pg 15\n"
+	digits := hex.EncodeToString([]byte(typed))
+	var utf16 strings.Builder
+	for _, digit := range digits {
+		utf16.WriteString(string(digit) + "\x00")
+	}
+	store := filepath.Join(testenv.TempDir(t), "store")
+	var want []string
+	for name, text := range map[string]string{
+		"typed":    typed,
+		"xxd":      digits[:60] + "\n" + digits[60:] + "\n",
+		"od":       regexp.MustCompile(`..`).ReplaceAllString(digits, " $0") + "\r\n",
+		"notepad":  "\xff\xfe" + utf16.String(),
+		"hex.pass": strings.Repeat("ab", 32),
+	} {
+		path := filepath.Join(filepath.Dir(store), name)
+		testenv.Must(t, os.WriteFile(path, []byte(text), 0o600))
+		want = append(want, "leak key "+path)
+	}
+	key := filepath.Join(filepath.Dir(store), "xxd")
+	testenv.Tdefs(t, "init", "--key-file", key, store)
+	testenv.Tdefs(t, "key", "add", "--key-file", key, "--new-passphrase-file", filepath.Join(filepath.Dir(store), "hex.pass"), "--name", "dba", store)
+	expect(t, keyFindings(t, store), want...)
 }
 
 func TestKeyFileOnTheStoresDisk(t *testing.T) {

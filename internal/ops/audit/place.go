@@ -45,6 +45,9 @@ func (a *auditor) checkPlace(p place) {
 		if !slices.Contains(a.stores, mount.Source) {
 			a.stores = append(a.stores, mount.Source)
 		}
+		if !slices.Contains(a.holds[mount.Source], p.what) {
+			a.holds[mount.Source] = append(a.holds[mount.Source], p.what)
+		}
 		report(OK, "is on the tdefs volume %s", mount.Source)
 	case stat.Attributes&unix.STATX_ATTR_ENCRYPTED != 0:
 		report(Warning, "is outside tdefs, under fscrypt, whose key tdefs cannot judge")

@@ -7,18 +7,24 @@ import (
 	"regexp"
 )
 
+const (
+	reload  = "reload"
+	restart = "restart"
+)
+
 // rules lists the values of settings that break the promise that synced data survives.
 var rules = []struct {
 	name         string
 	since        int // the first version that has the setting
 	unsafe, safe string
+	apply        string // what makes the server take the new value
 	because      string
 }{
-	{"fsync", 10, "off", "on", "a power cut loses commits and can corrupt the cluster"},
-	{"full_page_writes", 10, "off", "on", "a crash can tear a page, and recovery could not mend it"},
-	{"recovery_init_sync_method", 14, "syncfs", "fsync", "syncfs never reaches a FUSE file system, so recovery would build on unsynced data"},
-	{"data_sync_retry", 12, "on", "off", "a failed sync is reported once, so a retry would hide the loss"},
-	{"ignore_checksum_failure", 10, "on", "off", "damaged or altered pages are used"},
+	{"fsync", 10, "off", "on", reload, "a power cut loses commits and can corrupt the cluster"},
+	{"full_page_writes", 10, "off", "on", reload, "a crash can tear a page, and recovery could not repair it"},
+	{"recovery_init_sync_method", 14, "syncfs", "fsync", reload, "syncfs never reaches a FUSE file system, so recovery would build on unsynced data"},
+	{"data_sync_retry", 12, "on", "off", restart, "a failed sync is reported once, so a retry would hide the loss"},
+	{"ignore_checksum_failure", 10, "on", "off", reload, "damaged or altered pages are used"},
 }
 
 func (a *auditor) checkSettings(ctx context.Context) {
@@ -34,7 +40,7 @@ func (a *auditor) checkSettings(ctx context.Context) {
 		if value == rule.unsafe {
 			f.Level = Unsafe
 			f.Message += ": " + rule.because
-			f.Fix = fmt.Sprintf("set %s = %s and reload the server", rule.name, rule.safe)
+			f.Fix = fmt.Sprintf("set %s = %s and %s the server", rule.name, rule.safe, rule.apply)
 		}
 		a.add(f)
 	}
@@ -44,7 +50,7 @@ func (a *auditor) checkSettings(ctx context.Context) {
 func (a *auditor) lookUp(ctx context.Context, check, name string) (string, bool) {
 	value, err := a.Setting(ctx, name)
 	if err != nil {
-		a.add(Finding{Warning, check, "", fmt.Sprintf("cannot read %s: %v", name, err), "mend the configuration, and audit again"})
+		a.add(Finding{Warning, check, "", fmt.Sprintf("cannot read %s: %v", name, err), "correct the configuration, and audit again"})
 	}
 	return value, err == nil
 }

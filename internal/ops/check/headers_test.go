@@ -139,7 +139,7 @@ func TestDamageIsNamedAndRepaired(t *testing.T) {
 		}
 	}
 	text := testenv.TryTdefs(t, "check", v.Store).Stdout
-	for _, want := range []string{"both: damaged-header: ", `plain\nname: not-encrypted: `, "to mend other-volume: ", "3 problems"} {
+	for _, want := range []string{"both: damaged-header: ", `plain\nname: not-encrypted: `, "to fix other-volume: ", "3 problems"} {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in\n%s", want, text)
 		}
@@ -155,7 +155,7 @@ func TestOnlyAKeyFindsAChangedHeader(t *testing.T) {
 	findings{"newer": check.NewerFormat, "changed": check.DamagedHeader}.check(t, report(t, "--key-file", v.KeyFile, v.Store))
 }
 
-// rewriteHeader changes a byte of both copies, and mends their checksums.
+// rewriteHeader changes a byte of both copies, and corrects their checksums.
 func rewriteHeader(t *testing.T, path string, offset int) {
 	edit(t, path, func(b []byte) {
 		b[offset] ^= 0x40

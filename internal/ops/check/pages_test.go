@@ -69,7 +69,7 @@ func testPageChecksums(t *testing.T, major int) {
 	notChecked(t, report(t, append(keyed, "--headers-only")...), "only the headers")
 	notChecked(t, report(t, append(keyed, "--bindir", dir)...), "no pg_checksums of PostgreSQL "+fmt.Sprint(major))
 
-	// The same flips damage the pages and, later, mend them.
+	// The same flips damage the pages and, later, repair them.
 	damage := func() {
 		page := func(n int) int { return 8192 + n*8192 + 5000 }
 		flip(t, v.Backing(near), page(0), page(1), page(2), page(3), page(4), page(5), page(6))
