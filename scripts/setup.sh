@@ -14,7 +14,7 @@ set -euo pipefail
 debian=(fuse3 postgresql)
 if [ "${1:-}" != demo ]; then
 	debian+=(
-		e2fsprogs xfsprogs btrfs-progs rsync openssl gcc libc6-dev qemu-user-static
+		e2fsprogs xfsprogs btrfs-progs rsync pgbackrest openssl gcc libc6-dev qemu-user-static
 		fio stress-ng sqlite3 redis-server mariadb-server-core mariadb-client-core
 		docker.io podman
 		softhsm2 opensc swtpm swtpm-tools tpm2-tools libtss2-tcti-swtpm0

@@ -23,7 +23,8 @@ func commands() []*cli.Command {
 		exportCommand(),
 		checkCommand(),
 
-		// Auditing a cluster.
+		// Backing up and auditing a cluster.
+		backupCommand(),
 		auditCommand(),
 
 		// Containers.

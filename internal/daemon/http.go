@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/tdefs/tdefs/internal/daemon/attest"
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/daemon/metrics"
 	"github.com/tdefs/tdefs/internal/failure"
@@ -20,6 +21,7 @@ func (d *daemon) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", d.handleStatus)
 	mux.HandleFunc("GET /wait", d.handleWait)
+	mux.Handle("POST "+attest.Path, attest.Handler(d.server.Tree().Keys))
 	d.rekey.Register(mux)
 	return mux
 }

@@ -1,0 +1,135 @@
+package postgres
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"path"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/tdefs/tdefs/internal/failure"
+)
+
+// Names in a data directory that a backup or a recovery deals with.
+const (
+	LabelFile      = "backup_label"
+	MapFile        = "tablespace_map"
+	RecoverySignal = "recovery.signal"
+	WALDir         = "pg_wal"
+	TablespaceDir  = "pg_tblspc"
+)
+
+// DataDir returns the server's data directory, once it has made sure that a
+// copy of that directory on this host would be a usable base backup.
+func (s *Session) DataDir() (string, error) {
+	row, err := s.query(5, `SELECT current_setting('server_version_num')::int >= 150000, pg_is_in_recovery(),
+		current_setting('archive_mode'), current_setting('data_directory'), system_identifier FROM pg_control_system()`)
+	if err != nil {
+		return "", err
+	}
+	recent, standby, archiveMode, dir, id := row[0] == "t", row[1] == "t", row[2], row[3], row[4]
+	switch {
+	case !recent:
+		return "", errors.New("a hot backup needs PostgreSQL 15 or later")
+	case standby:
+		return "", failure.WithHint(errors.New("the server is a standby, or still in recovery"), "take the backup on the primary")
+	case archiveMode == "off":
+		return "", failure.WithHint(errors.New("archive_mode is off, and the backup is useless without its WAL"), "set up tdefs-archive-wal first")
+	}
+	// A server on another host may well use the same path.
+	const elsewhere = "run this as root on the server's host, and check PGHOST and PGPORT"
+	control, err := readStart(filepath.Join(dir, ControlFile), 8)
+	if err != nil {
+		return "", failure.WithHint(fmt.Errorf("cannot read the server's data directory, %s: %w", dir, err), elsewhere)
+	}
+	if len(control) < 8 || strconv.FormatInt(int64(binary.NativeEndian.Uint64(control)), 10) != id || exists(filepath.Join(dir, "standby.signal")) {
+		return "", failure.WithHint(fmt.Errorf("%s on this host is not the data directory of the server that answered", dir), elsewhere)
+	}
+	return dir, nil
+}
+
+// StartBackup makes a checkpoint at once. Recovery can repair whatever changes
+// under a copy that is made between this call and StopBackup.
+func (s *Session) StartBackup() error {
+	_, err := s.query(1, "SELECT pg_backup_start('tdefs backup', fast => true)")
+	return err
+}
+
+// StopBackup waits until the archive holds all the WAL that the backup needs,
+// and returns the contents of LabelFile and MapFile.
+func (s *Session) StopBackup() (label, tablespaceMap string, err error) {
+	row, err := s.query(2, "SELECT labelfile, spcmapfile FROM pg_backup_stop()")
+	if err != nil {
+		return "", "", err
+	}
+	return row[0], row[1], nil
+}
+
+// DataPlaces returns the paths that a base backup of the cluster in dir must
+// cover. Any of them may be a link or a mount point that leads elsewhere.
+func DataPlaces(dir string) ([]string, error) {
+	places := []string{dir, filepath.Join(dir, "base"), filepath.Join(dir, "global"), filepath.Join(dir, "pg_xact")}
+	entries, err := os.ReadDir(filepath.Join(dir, TablespaceDir))
+	for _, entry := range entries {
+		places = append(places, filepath.Join(dir, TablespaceDir, entry.Name()))
+	}
+	return places, err
+}
+
+// What the server makes anew when it starts, or what would mislead a recovery.
+var (
+	emptiedDirs = []string{WALDir, "pg_dynshmem", "pg_notify", "pg_replslot", "pg_serial", "pg_snapshots", "pg_stat_tmp", "pg_subtrans"}
+	runFiles    = []string{"postmaster.pid", "postmaster.opts", "backup_manifest", LabelFile, MapFile, RecoverySignal}
+	scratch     = regexp.MustCompile(`(^|/)(base|PG_\d+_\d+)/pgsql_tmp$|(^|/)(global|\d+)/pg_internal\.init[.\d]*$`)
+	relation    = regexp.MustCompile(`(^|/)(global|(base|PG_\d+_\d+)/\d+)/\d+(_fsm|_vm)?(\.\d+)?$`)
+)
+
+// LeftOut reports whether a base backup of the cluster in dataDir omits name.
+// Both are clean paths from the same root.
+func LeftOut(dataDir, name string) bool {
+	parent := path.Dir(name)
+	return parent == dataDir && slices.Contains(runFiles, path.Base(name)) ||
+		parent != dataDir && path.Dir(parent) == dataDir && slices.Contains(emptiedDirs, path.Base(parent)) ||
+		scratch.MatchString(name)
+}
+
+// IsRelation reports whether name is a file of a table or an index, of which
+// recovery replaces any page that was written while it was being copied.
+func IsRelation(name string) bool { return relation.MatchString(name) }
+
+// A Tablespace is one line of MapFile.
+type Tablespace struct{ OID, Location string }
+
+// In MapFile, a backslash goes before each backslash and line end of a location.
+var (
+	mapLine     = regexp.MustCompile(`(?s)^(\d+) ((?:[^\\\r\n]|\\.)+)\n`)
+	escapeMap   = strings.NewReplacer(`\`, `\\`, "\n", "\\\n", "\r", "\\\r")
+	unescapeMap = strings.NewReplacer(`\\`, `\`, `\`, "")
+)
+
+// ParseMap reads the contents of MapFile.
+func ParseMap(text string) (spaces []Tablespace, err error) {
+	for text != "" {
+		match := mapLine.FindStringSubmatch(text)
+		if match == nil {
+			return nil, fmt.Errorf("%s has a malformed line: %.60q", MapFile, text)
+		}
+		spaces = append(spaces, Tablespace{match[1], unescapeMap.Replace(match[2])})
+		text = text[len(match[0]):]
+	}
+	return spaces, nil
+}
+
+// FormatMap reverses ParseMap.
+func FormatMap(spaces []Tablespace) string {
+	var text strings.Builder
+	for _, space := range spaces {
+		text.WriteString(space.OID + " " + escapeMap.Replace(space.Location) + "\n")
+	}
+	return text.String()
+}
