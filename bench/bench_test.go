@@ -18,10 +18,15 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // well-formed reports and nothing else.
 func smoke(t *testing.T, args ...string) (report, error) {
 	t.Helper()
+	return smokeInto(t, t.TempDir(), args...)
+}
+
+func smokeInto(t *testing.T, out string, args ...string) (report, error) {
+	t.Helper()
 	testenv.NeedRoot(t)
 	testenv.NeedFUSE(t)
 	testenv.NeedProgram(t, "fio")
-	dir, out := testenv.TempDir(t), t.TempDir()
+	dir := testenv.TempDir(t)
 	o := mustParse(t, append([]string{"-profile", "smoke", "-dir", dir, "-out", out, "-tdefs", testenv.Binary(t)}, args...)...)
 	var log bytes.Buffer
 	runErr := benchmark(t.Context(), o, &log)
@@ -60,7 +65,7 @@ func TestRows(t *testing.T) {
 	testenv.NeedPostgres(t, 15)
 	testenv.NeedProgram(t, "openssl")
 	rep, err := smoke(t, "-contenders", "plain,tdefs",
-		"-rows", "pg-rw-spills-8,pg-sort,fio-seqwrite-1,fio-coldread-4,cipher,import,rekey,rekey-write,page-cache")
+		"-rows", "pg-rw-spills-8,pg-ro-spills-simple,pg-sort,fio-seqwrite-1,fio-coldread-4,cipher,import,rekey,rekey-write,page-cache")
 	testenv.Must(t, err)
 	for _, r := range rep.Rows {
 		for _, m := range r.Metrics {
@@ -84,6 +89,21 @@ func TestFailedContenderDoesNotStopTheRest(t *testing.T) {
 		scores := r.Metrics[0].Scores
 		if len(r.Errors) != 1 || !strings.HasPrefix(r.Errors[0], "broken: ") || len(scores) != 2 || scores[1].Share.Interval == nil {
 			t.Errorf("%+v", r)
+		}
+	}
+}
+
+func TestResumeMeasuresOnlyWhatIsMissing(t *testing.T) {
+	testenv.NeedProgram(t, "mkfs.xfs")
+	out := t.TempDir()
+	args := []string{"-contenders", "plain,tdefs", "-disk", "xfs", "-resume", "-rows"}
+	_, err := smokeInto(t, out, append(args, "fio-syncwrite-1")...)
+	testenv.Must(t, err)
+	rep, err := smokeInto(t, out, append(args, "fio-syncwrite-*")...)
+	testenv.Must(t, err)
+	for i, want := range []run{rep.Earlier[0], rep.run} {
+		if r := rep.Rows[i]; r.Disk != "xfs" || !r.Metrics[0].Scores[1].Run.Equal(want.Started) {
+			t.Errorf("%+v is not of the run at %v", r, want.Started)
 		}
 	}
 }

@@ -8,8 +8,8 @@ import (
 
 // The chart's geometry, in pixels, and the share at the end of its axis.
 const (
-	chartWidth = 820
-	axisLeft   = 160
+	chartWidth = 840
+	axisLeft   = 180
 	axisWidth  = 500
 	lineHeight = 17
 	axisEnd    = 1.25
@@ -19,6 +19,8 @@ func chartX(share float64) float64 { return axisLeft + axisWidth*min(share, axis
 
 func colour(contender string) string {
 	switch contender {
+	case direct:
+		return "#003f66"
 	case tdefs:
 		return "#0072b2"
 	case "control":

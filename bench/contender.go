@@ -7,6 +7,7 @@ const (
 	plain     = "plain"
 	plainLoop = "plain-loop"
 	tdefs     = "tdefs"
+	direct    = "tdefs-direct"
 	gocryptfs = "gocryptfs"
 	openssl   = "openssl"
 	cp        = "cp"
@@ -36,12 +37,15 @@ type contender struct {
 
 	cipher blockcipher.Algorithm // tdefs only
 	binary string                // tdefs only; empty for the binary under test
+	// preload makes a tdefs contender's workload use the direct path.
+	preload bool
 }
 
 func allContenders() []contender {
 	all := []contender{
 		{name: plain},
 		{name: "control", against: []string{plain}},
+		{name: direct, kind: kindTdefs, cipher: defaultCipher, preload: true, against: []string{plain, gocryptfs}},
 		{name: tdefs, kind: kindTdefs, cipher: defaultCipher, against: []string{plain, gocryptfs}},
 	}
 	for _, a := range blockcipher.Algorithms() {
@@ -50,6 +54,7 @@ func allContenders() []contender {
 		}
 	}
 	return append(all,
+		contender{name: direct + "-aes-128-xts", kind: kindTdefs, cipher: blockcipher.AES128XTS, preload: true, against: []string{plain}, secondary: true},
 		contender{name: gocryptfs, kind: kindGocryptfs, against: []string{plain}},
 		// fscrypt needs a file system made for it, so its baseline is an equal one.
 		contender{name: plainLoop, kind: kindLoop, secondary: true},

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"runtime"
@@ -21,6 +22,7 @@ type database struct {
 	site     *site
 	settings []string // of the running server
 	primed   bool     // prime has run since the server started
+	recached time.Time
 }
 
 // quietSettings stop a server from working during another contender's slice.
@@ -50,6 +52,7 @@ func (l *lab) newCluster(ctx context.Context, c contender, end *cleanups) (*data
 	if err != nil {
 		return nil, err
 	}
+	cluster.ServerEnv = s.env
 	end.add(cluster.Close)
 	return &database{Cluster: cluster, site: s}, nil
 }
@@ -117,9 +120,13 @@ func (db *database) settle() error {
 		CHECKPOINT;`), db.site.sync())
 }
 
-// recache reads the tables into the page cache. Some virtual machines evict
-// pages that lie idle during the other contenders' slices.
+// recache reads the tables into the page cache every few seconds, since some
+// virtual machines evict pages that lie idle.
 func (db *database) recache() error {
+	if time.Since(db.recached) < 8*time.Second {
+		return nil
+	}
+	db.recached = time.Now()
 	return db.exec(`SELECT pg_prewarm(oid, 'read') FROM pg_class WHERE relname LIKE 'pgbench%'`)
 }
 
@@ -153,14 +160,20 @@ var (
 	transactionsLine = regexp.MustCompile(`actually processed: (\d+)`)
 )
 
+func pgbenchThreads(clients int) int { return min(clients, runtime.NumCPU()) }
+
+// pgbenchCommand prepares a timed run. Later args override the defaults.
+func (db *database) pgbenchCommand(length time.Duration, clients int, args ...string) *exec.Cmd {
+	return db.Command("pgbench", append([]string{
+		"-n", "-M", "prepared", "-T", strconv.Itoa(int(math.Ceil(length.Seconds()))),
+		"-c", strconv.Itoa(clients), "-j", strconv.Itoa(pgbenchThreads(clients)),
+	}, args...)...)
+}
+
 // pgbench returns the transactions per second, without the time to connect.
-// Later args override the defaults.
 func (db *database) pgbench(ctx context.Context, length time.Duration, clients int, args ...string) (float64, error) {
 	return untilBusy(length, func(length time.Duration) (float64, error) {
-		out, err := output(ctx, db.Command("pgbench", append([]string{
-			"-n", "-M", "prepared", "-T", strconv.Itoa(int(math.Ceil(length.Seconds()))),
-			"-c", strconv.Itoa(clients), "-j", strconv.Itoa(min(clients, runtime.NumCPU())),
-		}, args...)...))
+		out, err := output(ctx, db.pgbenchCommand(length, clients, args...))
 		if err != nil {
 			return 0, err
 		}
@@ -169,10 +182,6 @@ func (db *database) pgbench(ctx context.Context, length time.Duration, clients i
 		}
 		return number(tpsLine, out)
 	})
-}
-
-func (db *database) pgbenchSlice(length time.Duration, clients int, args ...string) slice {
-	return func(ctx context.Context) ([]float64, error) { return single(db.pgbench(ctx, length, clients, args...)) }
 }
 
 func single(value float64, err error) ([]float64, error) { return []float64{value}, err }

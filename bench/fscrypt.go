@@ -16,9 +16,7 @@ func (l *lab) mountLoop(s *site, encrypted bool, end *cleanups) error {
 	if err := loopfs.Available(loopfs.Ext4); err != nil {
 		return fmt.Errorf("loop images need root: %w", err)
 	}
-	// The image is sparse. Lazy initialisation would go on during the slices.
-	size := int64(8192+40*l.Scale+4*l.FileMiB) * mib
-	fs, err := loopfs.New(s.home, loopfs.Ext4, size, "-O", "encrypt", "-E", "lazy_itable_init=0,lazy_journal_init=0")
+	fs, err := loopfs.New(s.home, loopfs.Ext4, l.imageSize(), append([]string{"-O", "encrypt"}, eagerExt4...)...)
 	if err != nil {
 		return err
 	}

@@ -20,11 +20,13 @@ type lab struct {
 	*options
 	log     io.Writer
 	work    string
+	data    string // where sites go: work, or the file system of -disk
 	keyFile string // unlocks every volume, and is gocryptfs's password
 
-	rowEnd, familyEnd cleanups
-	databases         perContender[*database]
-	fioSites          perContender[*site]
+	rowEnd, familyEnd, runEnd cleanups
+	direct                    directSites
+	databases                 perContender[*database]
+	fioSites                  perContender[*site]
 }
 
 func newLab(ctx context.Context, o *options, log io.Writer) (_ *lab, err error) {
@@ -39,7 +41,7 @@ func newLab(ctx context.Context, o *options, log io.Writer) (_ *lab, err error) 
 	if err != nil {
 		return nil, err
 	}
-	l := &lab{options: o, log: log, work: work, keyFile: filepath.Join(work, "key")}
+	l := &lab{options: o, log: log, work: work, data: work, keyFile: filepath.Join(work, "key")}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, l.close())
@@ -49,16 +51,18 @@ func newLab(ctx context.Context, o *options, log io.Writer) (_ *lab, err error) 
 	if err := fusemount.WriteKey(l.keyFile); err != nil {
 		return nil, err
 	}
+	if o.disk != "" {
+		if err := l.mountDisk(o.disk); err != nil {
+			return nil, err
+		}
+	}
 	if o.binary != "" {
 		o.binary, err = findBinary(o.binary)
 		return l, err
 	}
 	fmt.Fprintln(log, "building tdefs")
 	o.binary = filepath.Join(work, "tdefs")
-	build := exec.Command("go", "build", "-o", o.binary, "github.com/tdefs/tdefs")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	_, err = output(ctx, build)
-	return l, err
+	return l, execute(ctx, exec.Command("scripts/build.sh", work))
 }
 
 // endFamily removes what the last rows shared.
@@ -69,7 +73,7 @@ func (l *lab) endFamily() error {
 }
 
 func (l *lab) close() error {
-	return errors.Join(l.rowEnd.run(), l.endFamily(), os.RemoveAll(l.work))
+	return errors.Join(l.rowEnd.run(), l.endFamily(), l.runEnd.run(), os.RemoveAll(l.work))
 }
 
 // scratch makes a new directory that other users can enter.

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -29,11 +30,19 @@ func main() {
 		list(os.Stdout)
 		return
 	}
+	if o.publish != "" {
+		exitIf(publish(o.out, o.publish))
+		return
+	}
 	// PostgreSQL runs as another user, who must be able to reach its directory.
 	syscall.Umask(0o022)
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	err = benchmark(ctx, o, os.Stderr)
 	stop()
+	exitIf(err)
+}
+
+func exitIf(err error) {
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
@@ -58,22 +67,35 @@ func list(w io.Writer) {
 // benchmark measures every chosen row, even after one fails, and saves the
 // report after each, so that an interrupted run still leaves its results.
 func benchmark(ctx context.Context, o *options, log io.Writer) (err error) {
+	rep := &report{}
+	if o.merge || o.resume {
+		if rep, err = loadReport(o.out); err != nil {
+			return err
+		}
+	}
+	rows := slices.DeleteFunc(slices.Clone(o.rows), func(r row) bool {
+		return o.resume && rep.has(r.name, string(o.disk), r.entrants(o.contenders))
+	})
 	l, err := newLab(ctx, o, log)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, l.close()) }()
 
-	rep := newReport(ctx, l)
+	rep.Earlier = rep.runs()
+	rep.run = newRun(ctx, l)
 	if err := rep.save(o.out); err != nil {
 		return err
 	}
 	var failed []string
-	for i, r := range o.rows {
+	for i, r := range rows {
 		start := time.Now()
-		fmt.Fprintf(log, "[%d/%d] %s: %s\n", i+1, len(o.rows), r.name, r.title)
+		fmt.Fprintf(log, "[%d/%d] %s: %s\n", i+1, len(rows), r.name, r.title)
 		result := l.measure(ctx, r)
-		if i+1 == len(o.rows) || o.rows[i+1].family != r.family {
+		if ctx.Err() != nil {
+			return fmt.Errorf("interrupted; the finished rows are in %s, and -resume measures the rest", o.out)
+		}
+		if i+1 == len(rows) || rows[i+1].family != r.family {
 			result.fail("clean-up", l.endFamily())
 		}
 		result.Seconds = time.Since(start).Seconds()
@@ -81,12 +103,9 @@ func benchmark(ctx context.Context, o *options, log io.Writer) (err error) {
 		if len(result.Errors) > 0 {
 			failed = append(failed, r.name)
 		}
-		rep.Rows = append(rep.Rows, result)
+		rep.add(result)
 		if err := rep.save(o.out); err != nil {
 			return err
-		}
-		if ctx.Err() != nil {
-			return fmt.Errorf("interrupted; the results so far are in %s", o.out)
 		}
 	}
 	fmt.Fprintf(log, "finished in %v; the results are in %s\n", time.Since(rep.Started).Round(time.Second), o.out)

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -11,6 +12,7 @@ import (
 type line struct {
 	metricResult
 	title    string
+	disk     string
 	headline bool
 }
 
@@ -18,7 +20,11 @@ func (rep *report) lines(keep func(line) bool) []line {
 	var lines []line
 	for _, r := range rep.Rows {
 		for _, m := range r.Metrics {
-			l := line{m, r.Title, r.Headline}
+			l := line{m, r.Title, r.Disk, r.Headline && r.Disk == ""}
+			if r.Disk != "" {
+				l.title += ", on " + r.Disk
+			}
+			l.Scores = slices.SortedStableFunc(slices.Values(m.Scores), func(a, b score) int { return byContender(a.Contender, b.Contender) })
 			if m.Name != "" {
 				l.title += ": " + m.Name
 			}
@@ -64,8 +70,11 @@ func (s score) comparisons() string {
 
 func (rep *report) markdown() []byte {
 	var b bytes.Buffer
-	fmt.Fprintf(&b, "# Benchmark results\n\nStarted %s UTC, at pgbench scale %d, with a %d MiB file for fio.\n\n    %s\n\n",
-		rep.Started.Format("2006-01-02 15:04"), rep.Sizes.Scale, rep.Sizes.FileMiB, rep.Command)
+	b.WriteString("# Benchmark results\n\n")
+	for _, r := range rep.runs() {
+		fmt.Fprintf(&b, "Started %s UTC, at pgbench scale %d, with a %d MiB file for fio.\n\n    %s\n\n",
+			r.Started.Format("2006-01-02 15:04"), r.Sizes.Scale, r.Sizes.FileMiB, r.Command)
+	}
 	b.WriteString("A cell without a unit is speed as a share of the baseline, with its 95% interval; above 1 is better.\n" +
 		"The baseline is plain, but plain-loop for fscrypt, and cp or openssl in their rows.\n")
 
@@ -96,6 +105,14 @@ func (rep *report) markdown() []byte {
 	return b.Bytes()
 }
 
+// byContender orders names as -list does, with any others last.
+func byContender(a, b string) int {
+	rank := func(name string) uint {
+		return uint(slices.IndexFunc(allContenders(), func(c contender) bool { return c.name == name }))
+	}
+	return cmp.Compare(rank(a), rank(b))
+}
+
 // matrix writes a table with a column for each contender.
 func matrix(b *bytes.Buffer, heading string, lines []line) {
 	if lines == nil {
@@ -109,6 +126,7 @@ func matrix(b *bytes.Buffer, heading string, lines []line) {
 			}
 		}
 	}
+	slices.SortStableFunc(columns[1:], byContender)
 	tableHead(b, heading, columns...)
 	for _, l := range lines {
 		cells := make([]string, len(columns))
@@ -125,7 +143,9 @@ func matrix(b *bytes.Buffer, heading string, lines []line) {
 }
 
 func tableHead(b *bytes.Buffer, heading string, columns ...string) {
-	fmt.Fprintf(b, "\n## %s\n\n", heading)
+	if heading != "" {
+		fmt.Fprintf(b, "\n## %s\n\n", heading)
+	}
 	tableRow(b, columns...)
 	tableRow(b, slices.Repeat([]string{"---"}, len(columns))...)
 }

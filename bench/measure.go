@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"math/rand/v2"
@@ -13,6 +15,8 @@ import (
 
 const (
 	minRounds = 3
+	// minNarrowRounds guards against an interval that is narrow by luck.
+	minNarrowRounds = 10
 	// sliceTimeout is how far a slice may overrun before it counts as hung.
 	sliceTimeout = 5 * time.Minute
 )
@@ -23,6 +27,8 @@ type entrant struct {
 	run     slice
 	samples []map[int]float64 // for each metric, by round
 	err     error             // set once it has dropped out
+	retired bool              // its figures are precise enough
+	direct  int64             // bytes that took the direct path during the rounds
 }
 
 // measure runs a row. A contender that fails drops out, and the others go on.
@@ -37,38 +43,85 @@ func (l *lab) measure(ctx context.Context, r row) rowResult {
 		}
 		entrants = append(entrants, e)
 		preparing.Go(func() error {
-			e.run, e.err = r.prepare(ctx, l, c)
+			if e.run, e.err = r.prepare(ctx, l, c); e.err == nil {
+				e.direct, e.err = l.direct.bytes(c)
+			}
 			return nil
 		})
 	}
 	_ = preparing.Wait() // each entrant holds its own error
 
-	fmt.Fprint(l.log, "  round")
-	settleErr := syncFileSystem(l.work)
+	settleErr := syncFileSystem(l.data)
 	start := time.Now()
 	for round := 0; ctx.Err() == nil && anyLeft(entrants) && l.another(r, round, time.Since(start)); round++ {
-		fmt.Fprint(l.log, " ", round+1)
 		// The machine's speed drifts, so neither side may always go first.
 		for _, i := range rand.Perm(len(entrants)) {
-			if e := entrants[i]; e.err == nil && (!e.secondary || l.Rounds > 0 || round%2 == 0) {
+			if e := entrants[i]; e.active() && (!e.secondary || l.Rounds > 0 || round%2 == 0) {
 				e.err = l.sample(ctx, r, e, round)
 			}
 		}
+		retire(r, entrants, l.Width)
 	}
-	fmt.Fprintln(l.log)
+	for _, e := range entrants {
+		l.checkDirect(e)
+	}
 
 	result := summarize(r, entrants)
+	result.Disk = string(l.disk)
 	result.fail("sync", settleErr)
 	result.fail("clean-up", l.rowEnd.run())
 	return result
 }
 
-func anyLeft(entrants []*entrant) bool {
-	return slices.ContainsFunc(entrants, func(e *entrant) bool { return e.err == nil })
+func (e *entrant) active() bool { return e.err == nil && !e.retired }
+
+func anyLeft(entrants []*entrant) bool { return slices.ContainsFunc(entrants, (*entrant).active) }
+
+// checkDirect drops the figures of a preloaded contender whose work went through
+// the mount after all, as it silently does when the library cannot be used.
+func (l *lab) checkDirect(e *entrant) {
+	if !e.preload {
+		return
+	}
+	if e.err == nil {
+		var total int64
+		total, e.err = l.direct.bytes(e.contender)
+		if e.direct = total - e.direct; e.err == nil && e.direct == 0 {
+			e.err = errors.New("tdefs status shows that no I/O went direct")
+		}
+	}
+	if e.err != nil {
+		for _, samples := range e.samples {
+			clear(samples)
+		}
+	}
 }
 
-// another reports whether a further round is due. It never looks at the
-// results, since stopping on a good one would bias them.
+// retire ends the part of each contender whose intervals are all within width,
+// as a fraction of the figure, and of each baseline that nobody needs any more.
+// It goes by the spread alone, since stopping on a good result would bias it.
+func retire(r row, entrants []*entrant, width float64) {
+	for _, baseline := range entrants {
+		followed, needed := false, false
+		for _, e := range entrants {
+			if len(e.against) == 0 || e.against[0] != baseline.name {
+				continue
+			}
+			narrow := true
+			for i, m := range r.metrics {
+				c, _ := compare(e.samples[i], baseline.samples[i], m.Sense)
+				narrow = narrow && c.Rounds >= minNarrowRounds && c.Interval[1]/c.Ratio-1 < width
+			}
+			e.retired = e.retired || narrow
+			followed, needed = true, needed || e.active()
+		}
+		if width > 0 && followed && !needed {
+			baseline.retired = true
+		}
+	}
+}
+
+// another reports whether a further round is due.
 func (s sizes) another(r row, done int, elapsed time.Duration) bool {
 	switch {
 	case s.Rounds > 0:
@@ -76,7 +129,7 @@ func (s sizes) another(r row, done int, elapsed time.Duration) bool {
 	case r.budget == 0:
 		return done == 0
 	}
-	return done < minRounds || (elapsed+elapsed/time.Duration(done)).Seconds() <= r.budget.Seconds()*s.Effort
+	return done < minRounds || (elapsed+elapsed/time.Duration(done)).Seconds() <= cmp.Or(s.Budget, r.budget).Seconds()*s.Effort
 }
 
 func (l *lab) sample(ctx context.Context, r row, e *entrant, round int) error {

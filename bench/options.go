@@ -13,9 +13,14 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/tdefs/tdefs/internal/dev/loopfs"
 )
 
-const mib = 1 << 20
+const (
+	mib       = 1 << 20
+	usualTurn = 250 * time.Millisecond
+)
 
 // sizes says how much work a run does.
 type sizes struct {
@@ -24,6 +29,9 @@ type sizes struct {
 	Slice   time.Duration `json:"slice_ns"`
 	Rounds  int           `json:"rounds"` // 0 for as many as each row's time allows
 	Effort  float64       `json:"effort"` // multiplies each row's time
+	Turn    time.Duration `json:"turn_ns"`
+	Budget  time.Duration `json:"budget_ns,omitempty"` // replaces each row's time
+	Width   float64       `json:"width,omitempty"`
 }
 
 // profile is a set of defaults for the flags.
@@ -33,21 +41,23 @@ type profile struct {
 }
 
 var profiles = map[string]profile{
-	"default": {sizes{16, 256, time.Second, 0, 1}, "standard", ""},
-	"quick":   {sizes{16, 256, time.Second, 0, 0.75}, "headline", "core"},
-	"large":   {sizes{1000, 4096, 10 * time.Minute, 6, 1}, "large-*", "core"},
-	"smoke":   {sizes{1, 8, 100 * time.Millisecond, 1, 1}, "*", ""},
+	"default": {sizes{Scale: 16, FileMiB: 256, Slice: time.Second, Turn: usualTurn, Effort: 1}, "standard", ""},
+	"quick":   {sizes{Scale: 16, FileMiB: 256, Slice: time.Second, Turn: usualTurn, Effort: 0.5}, "headline", "core"},
+	"large":   {sizes{Scale: 1000, FileMiB: 4096, Slice: 10 * time.Minute, Turn: usualTurn, Rounds: 6, Effort: 1}, "large-*", "core"},
+	"smoke":   {sizes{Scale: 1, FileMiB: 8, Slice: 100 * time.Millisecond, Turn: 50 * time.Millisecond, Rounds: 1, Effort: 1}, "*", ""},
 }
 
 type options struct {
 	sizes
-	args       []string
-	rows       []row
-	contenders []contender
-	dir, out   string
-	binary     string
-	postgres   int
-	list       bool
+	args                []string
+	rows                []row
+	contenders          []contender
+	dir, out            string
+	binary              string
+	postgres            int
+	disk                loopfs.Type // empty for the file system of dir
+	publish             string
+	list, merge, resume bool
 }
 
 func parseOptions(args []string, usage io.Writer) (*options, error) {
@@ -59,19 +69,30 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	contenders := flags.String("contenders", "", "comma-separated `names` or patterns, or core; they run in every chosen row")
 	flags.StringVar(&o.dir, "dir", "/var/tmp", "a `directory` on the disk to measure, which user postgres can enter")
 	flags.StringVar(&o.out, "out", "dist/bench", "the `directory` for results.json, results.md and results.svg")
-	flags.StringVar(&o.binary, "tdefs", "", "the tdefs `binary` to measure (default: build this checkout)")
+	flags.StringVar(&o.binary, "tdefs", "", "the tdefs `binary` to measure, with libtdefs.so beside it (default: build this checkout)")
 	flags.IntVar(&o.postgres, "postgres", 15, "PostgreSQL's major `version`")
 	flags.IntVar(&o.Scale, "scale", 0, "pgbench's scale")
 	flags.IntVar(&o.FileMiB, "file-mib", 0, "the size of fio's file; import and rekey get twice as much")
 	flags.IntVar(&o.Rounds, "rounds", 0, "run exactly this many rounds, instead of as many as each row's time allows")
-	flags.DurationVar(&o.Slice, "slice", 0, "the length of a pgbench slice, rounded up to seconds; fio gets half")
+	flags.DurationVar(&o.Slice, "slice", 0, "twice the length of a slice of fio; the length of one in the large rows")
+	flags.DurationVar(&o.Turn, "turn", 0, "the length of a slice in the rows that count pgbench's transactions")
+	flags.DurationVar(&o.Budget, "budget", 0, "give each row this much `time`, instead of its own")
+	flags.Float64Var(&o.Width, "width", 0, "stop measuring a contender once its interval is within this `fraction` of its figure")
+	flags.StringVar((*string)(&o.disk), "disk", "", "put the data on a loop image with this `file system`: ext4 (with a journal) or xfs")
+	flags.BoolVar(&o.merge, "merge", false, "keep the results in -out that this run does not replace")
+	flags.BoolVar(&o.resume, "resume", false, "like -merge, and skip the rows that -out already has")
+	flags.StringVar(&o.publish, "publish", "", "measure nothing, and write the results in -out into the README and docs of this `checkout`")
 	flags.Float64Var(&o.Effort, "effort", 0, "multiply each row's time by this `factor`")
 	flags.BoolVar(&o.list, "list", false, "list the rows and contenders")
-	flags.Func("extra", "add another tdefs binary as a contender, given as `NAME=PATH`; may be repeated", func(s string) error {
-		c, err := parseExtra(s, slices.Concat(allContenders(), extras))
-		extras = append(extras, c)
-		return err
-	})
+	addExtra := func(preload bool) func(string) error {
+		return func(s string) error {
+			c, err := parseExtra(s, preload, slices.Concat(allContenders(), extras))
+			extras = append(extras, c)
+			return err
+		}
+	}
+	flags.Func("extra", "add another tdefs binary as a contender, given as `NAME=PATH`; may be repeated", addExtra(false))
+	flags.Func("extra-direct", "like -extra, on the direct path with the library beside it: `NAME=PATH`", addExtra(true))
 	flags.SetOutput(io.Discard)
 	if err := flags.Parse(args); err != nil {
 		if errors.Is(err, flag.ErrHelp) {
@@ -90,10 +111,16 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	}
 	o.sizes = sizes{
 		cmp.Or(o.Scale, p.Scale), cmp.Or(o.FileMiB, p.FileMiB), cmp.Or(o.Slice, p.Slice),
-		cmp.Or(o.Rounds, p.Rounds), cmp.Or(o.Effort, p.Effort),
+		cmp.Or(o.Rounds, p.Rounds), cmp.Or(o.Effort, p.Effort), cmp.Or(o.Turn, p.Turn), o.Budget, o.Width,
 	}
 	if o.Scale < 1 || o.Slice < time.Millisecond || o.Rounds < 0 || !(o.Effort > 0 && o.Effort <= 1000) {
 		return nil, errors.New("-scale, -slice, -rounds and -effort must be positive, and -effort at most 1000")
+	}
+	if o.Turn < time.Millisecond || o.Budget < 0 || !(o.Width >= 0 && o.Width < 1) {
+		return nil, errors.New("-turn, -budget and -width must be positive, and -width below 1")
+	}
+	if o.disk != "" && o.disk != loopfs.Ext4 && o.disk != loopfs.XFS {
+		return nil, fmt.Errorf("unknown -disk %q: choose ext4 or xfs", o.disk)
 	}
 	if o.FileMiB < 4 || o.FileMiB%4 != 0 {
 		return nil, errors.New("-file-mib must be a multiple of 4, since four jobs share the file")
@@ -109,7 +136,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 
 var extraName = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,23}$`)
 
-func parseExtra(s string, taken []contender) (contender, error) {
+func parseExtra(s string, preload bool, taken []contender) (contender, error) {
 	name, binary, ok := strings.Cut(s, "=")
 	name = strings.ToLower(name)
 	if !ok || !extraName.MatchString(name) {
@@ -119,7 +146,11 @@ func parseExtra(s string, taken []contender) (contender, error) {
 		return contender{}, fmt.Errorf("the name %s is taken", name)
 	}
 	binary, err := findBinary(binary)
-	return contender{name: name, kind: kindTdefs, cipher: defaultCipher, binary: binary, against: []string{plain, tdefs}}, err
+	rival := tdefs
+	if preload {
+		rival = direct
+	}
+	return contender{name: name, kind: kindTdefs, cipher: defaultCipher, binary: binary, preload: preload, against: []string{plain, rival}}, err
 }
 
 // findBinary returns an absolute path, which holds in any working directory.

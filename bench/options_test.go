@@ -17,9 +17,9 @@ func mustParse(t *testing.T, args ...string) *options {
 }
 
 func TestWhoRunsWhere(t *testing.T) {
-	const core = "plain control tdefs gocryptfs"
+	const core = "plain control tdefs-direct tdefs gocryptfs"
 	for args, want := range map[string]string{
-		"-rows pg-rw-fits-8":                         "plain control tdefs tdefs-aes-128-xts tdefs-aes-256-ctr tdefs-aes-128-ctr gocryptfs plain-loop fscrypt",
+		"-rows pg-rw-fits-8":                         "plain control tdefs-direct tdefs tdefs-aes-128-xts tdefs-aes-256-ctr tdefs-aes-128-ctr tdefs-direct-aes-128-xts gocryptfs plain-loop fscrypt",
 		"-rows PG-SORT":                              core,
 		"-profile quick":                             core,
 		"-rows pg-sort -contenders fscrypt,plain*":   "plain plain-loop fscrypt",
@@ -58,6 +58,8 @@ func TestBadOptions(t *testing.T) {
 		"-profile huge":        "unknown profile",
 		"-rounds -1":           "must be positive",
 		"-effort NaN":          "must be positive",
+		"-width 3":             "below 1",
+		"-disk zfs":            "choose ext4 or xfs",
 		"-file-mib 6":          "multiple of 4",
 		"-extra /bin/sh":       "want NAME=PATH",
 		"-extra plain=/bin/sh": "is taken",
@@ -80,6 +82,7 @@ func TestRoundsFitTheBudget(t *testing.T) {
 		{sizes{Effort: 2}, 21 * time.Second, 10},
 		{sizes{Effort: 1}, time.Second, minRounds},
 		{sizes{Effort: 1}, 0, 1},
+		{sizes{Effort: 1, Budget: 41 * time.Second}, time.Second, 10},
 		{sizes{Effort: 1, Rounds: 7}, time.Second, 7},
 	} {
 		done := 0

@@ -22,11 +22,17 @@ import (
 
 // report is the content of results.json.
 type report struct {
-	Started time.Time   `json:"started"`
-	Command string      `json:"command"`
-	Sizes   sizes       `json:"sizes"`
-	Machine []fact      `json:"machine"`
+	run                 // the latest
+	Earlier []run       `json:"earlier_runs,omitempty"`
 	Rows    []rowResult `json:"rows"`
+}
+
+// run is one execution of the benchmark.
+type run struct {
+	Started time.Time `json:"started"`
+	Command string    `json:"command"`
+	Sizes   sizes     `json:"sizes"`
+	Machine []fact    `json:"machine"`
 }
 
 type fact struct {
@@ -37,6 +43,7 @@ type fact struct {
 type rowResult struct {
 	Name     string         `json:"name"`
 	Title    string         `json:"title"`
+	Disk     string         `json:"disk,omitempty"`
 	Headline bool           `json:"headline"`
 	Seconds  float64        `json:"seconds"`
 	Metrics  []metricResult `json:"metrics"`
@@ -53,13 +60,15 @@ type score struct {
 	Contender string          `json:"contender"`
 	Value     float64         `json:"value"`   // the geometric mean, or the largest of a peak
 	Samples   map[int]float64 `json:"samples"` // by round
+	Run       time.Time       `json:"run"`     // when its run started
+	Direct    int64           `json:"direct_bytes,omitempty"`
 	// Share compares with the contender's baseline, and Others with its rivals.
 	Share  *comparison  `json:"share,omitempty"`
 	Others []comparison `json:"others,omitempty"`
 }
 
-func newReport(ctx context.Context, l *lab) *report {
-	rep := &report{Started: time.Now().UTC(), Command: strings.Join(append([]string{"go run ./bench"}, l.args...), " "), Sizes: l.sizes}
+func newRun(ctx context.Context, l *lab) run {
+	rep := run{Started: time.Now().UTC(), Command: strings.Join(append([]string{"go run ./bench"}, l.args...), " "), Sizes: l.sizes}
 	// A fact that cannot be found is left out.
 	note := func(name, value string) {
 		if line, _, _ := strings.Cut(strings.TrimSpace(value), "\n"); line != "" {
@@ -82,7 +91,7 @@ func newReport(ctx context.Context, l *lab) *report {
 	noteFile("load at the start", "/proc/loadavg", `(\S+)`)
 	noteFile("kernel", "/proc/sys/kernel/osrelease", `(.*)`)
 	noteFile("fuse.enable_uring", "/sys/module/fuse/parameters/enable_uring", `(.*)`)
-	if m, err := mount.Containing(l.work); err == nil {
+	if m, err := mount.Containing(l.data); err == nil {
 		note("file system", m.Type+" "+strings.Join(m.SuperOptions, ","))
 	}
 	noteOutput("tdefs", l.binary, "--version")
@@ -115,7 +124,7 @@ func summarize(r row, entrants []*entrant) rowResult {
 }
 
 func (e *entrant) score(metric int, sense sense, rivals map[string]*entrant) score {
-	s := score{Contender: e.name, Samples: e.samples[metric]}
+	s := score{Contender: e.name, Samples: e.samples[metric], Direct: e.direct}
 	values := slices.Collect(maps.Values(s.Samples))
 	if sense == peak {
 		s.Value = slices.Max(values)
@@ -150,7 +159,10 @@ func (r rowResult) print(w io.Writer) {
 			fmt.Fprintf(w, "  %s:\n", m.Name)
 		}
 		for _, s := range m.Scores {
-			line := fmt.Sprintf("    %-18s %18s  %s", s.Contender, quantity(s.Value, m.Unit), s.comparisons())
+			line := fmt.Sprintf("    %-24s %14s %4d rounds  %s", s.Contender, quantity(s.Value, m.Unit), len(s.Samples), s.comparisons())
+			if s.Direct > 0 {
+				line += "; " + quantity(float64(s.Direct)/mib, "MiB") + " direct"
+			}
 			fmt.Fprintln(w, strings.TrimRight(line, " "))
 		}
 	}
@@ -167,8 +179,13 @@ func (rep *report) save(dir string) error {
 	if err := os.MkdirAll(dir, 0o755); err != nil {
 		return err
 	}
+	// A kill must not cost the rows that were saved before.
+	path := filepath.Join(dir, "results.json")
+	if err := os.WriteFile(path+".tmp", append(text, '\n'), 0o644); err != nil {
+		return err
+	}
 	return errors.Join(
-		os.WriteFile(filepath.Join(dir, "results.json"), append(text, '\n'), 0o644),
+		os.Rename(path+".tmp", path),
 		os.WriteFile(filepath.Join(dir, "results.md"), rep.markdown(), 0o644),
 		os.WriteFile(filepath.Join(dir, "results.svg"), rep.chart(), 0o644),
 	)

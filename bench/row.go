@@ -45,6 +45,8 @@ type row struct {
 	// one, takes their place.
 	tdefsOnly bool
 	reference string
+	// mountOnly leaves out the direct path, since no preloaded process does the work.
+	mountOnly bool
 
 	// prepare is not timed. It runs for two contenders at a time.
 	prepare func(ctx context.Context, l *lab, c contender) (slice, error)
@@ -70,7 +72,7 @@ func (r row) names() []string {
 func (r row) entrants(chosen []contender) []contender {
 	var entrants []contender
 	for _, c := range chosen {
-		if c.secondary && !r.headline || r.tdefsOnly && c.kind != kindTdefs {
+		if c.secondary && !r.headline || r.tdefsOnly && c.kind != kindTdefs || c.preload && (r.tdefsOnly || r.mountOnly) {
 			continue
 		}
 		if r.reference != "" {

@@ -95,7 +95,7 @@ func (w fioWorkload) run(ctx context.Context, s *site, length time.Duration, arg
 		}
 		defer func() { err = errors.Join(err, os.RemoveAll(dir), s.sync()) }()
 	}
-	mebibytes, elapsed, err := fio(ctx, dir, length, args)
+	mebibytes, elapsed, err := fio(ctx, dir, s.env, length, args)
 	if err != nil || !w.unsynced {
 		return single(mebibytes/elapsed, err)
 	}
@@ -104,7 +104,7 @@ func (w fioWorkload) run(ctx context.Context, s *site, length time.Duration, arg
 }
 
 // fio runs for at most length, and returns how much it moved in how many seconds.
-func fio(ctx context.Context, dir string, length time.Duration, args []string) (mebibytes, elapsed float64, err error) {
+func fio(ctx context.Context, dir string, env []string, length time.Duration, args []string) (mebibytes, elapsed float64, err error) {
 	cmd := exec.Command("fio", append([]string{
 		"--output-format=json", "--name=job", "--ioengine=psync", "--thread", "--group_reporting",
 		"--invalidate=0", "--fallocate=none", "--randrepeat=0", "--disk_util=0",
@@ -112,6 +112,7 @@ func fio(ctx context.Context, dir string, length time.Duration, args []string) (
 		"--clocksource=clock_gettime", fmt.Sprintf("--runtime=%dms", max(1, length.Milliseconds())),
 	}, args...)...)
 	cmd.Dir = dir // fio gives a colon in a path a meaning of its own
+	cmd.Env = append(os.Environ(), env...)
 	out, err := output(ctx, cmd)
 	if err != nil {
 		return 0, 0, err

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"time"
 )
 
 func memoryRows() []row {
@@ -13,11 +12,7 @@ func memoryRows() []row {
 	return []row{
 		{name: "import-memory", title: "import's resident memory", metrics: growth, tdefsOnly: true, prepare: prepareImportMemory},
 		{name: "daemon-memory", title: "the daemon's resident memory under pgbench", metrics: growth, tdefsOnly: true, prepare: prepareDaemonMemory},
-		{name: "page-cache", title: "page cache after reading a file", metrics: []metric{{"", "× its size", peak}}, prepare: preparePageCache},
-		{
-			name: "pg-memory-limit", title: "pgbench select-only, data larger than a memory limit",
-			metrics: tps, budget: 14 * time.Second, prepare: prepareMemoryLimit,
-		},
+		{name: "page-cache", title: "page cache after reading a file", metrics: []metric{{"", "× its size", peak}}, mountOnly: true, prepare: preparePageCache},
 	}
 }
 
@@ -61,7 +56,11 @@ func prepareDaemonMemory(ctx context.Context, l *lab, c contender) (slice, error
 	return func(ctx context.Context) ([]float64, error) {
 		var peaks []float64
 		for _, db := range databases {
-			resident, err := watchMemory(db.site.daemon.Pid(), residentNow, func() error {
+			pid, err := db.site.serverPid()
+			if err != nil {
+				return nil, err
+			}
+			resident, err := watchMemory(pid, residentNow, func() error {
 				_, err := db.pgbench(ctx, 3*l.Slice, usualClients)
 				return err
 			})
@@ -100,28 +99,33 @@ func preparePageCache(ctx context.Context, l *lab, c contender) (slice, error) {
 // of the data, so that a second cached copy costs hits.
 func prepareMemoryLimit(ctx context.Context, l *lab, c contender) (slice, error) {
 	const leastMiB = 128 // below this, the processes themselves do not fit
-	join, err := limitMemory(int64(max(leastMiB, l.Scale*mibPerScale*2/3))*mib, &l.rowEnd)
-	if err != nil {
-		return nil, err
-	}
-	db, err := l.newDatabase(ctx, c, l.Scale, spills, &l.rowEnd)
+	db, err := l.sharedDatabase(ctx, c, spills)
 	if err != nil {
 		return nil, err
 	}
 	// A page is charged to the group that first reads it, so start with none.
-	if err := errors.Join(db.Stop(), db.site.evict()); err != nil {
+	if err := errors.Join(db.vacuum(), db.Stop(), db.site.evict(), db.use(spills)); err != nil {
 		return nil, err
 	}
-	if err := db.use(spills); err != nil {
+	join, err := limitMemory(int64(max(leastMiB, l.Scale*mibPerScale*2/3))*mib, &l.rowEnd)
+	if err != nil {
 		return nil, err
 	}
 	if err := joinServer(db, join); err != nil {
 		return nil, err
 	}
-	if daemon := db.site.daemon; daemon != nil {
-		if err := join(daemon.Pid()); err != nil {
+	if db.site.daemon != nil {
+		pid, err := db.site.serverPid()
+		if err != nil {
+			return nil, err
+		}
+		if err := join(pid); err != nil {
 			return nil, err
 		}
 	}
-	return db.pgbenchSlice(l.Slice, usualClients, selectOnly), db.settle()
+	if err := db.settle(); err != nil {
+		return nil, err
+	}
+	load, err := db.startLoad(ctx, &l.rowEnd, l.Turn, usualClients, selectOnly)
+	return func(ctx context.Context) ([]float64, error) { return single(load.turn(ctx, l.Turn)) }, err
 }

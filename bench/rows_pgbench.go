@@ -31,38 +31,48 @@ func pgbenchRows() []row {
 		{"rw-spills", "read-write, spills", spills, nil},
 		{"ro-spills", "select-only, spills", spills, []string{selectOnly}},
 	} {
-		for _, clients := range []int{usualClients, 1, 32} {
-			r := row{
-				name:    fmt.Sprintf("pg-%s-%d", w.name, clients),
-				title:   fmt.Sprintf("pgbench %s, %s", w.title, progress.Count(int64(clients), "client")),
-				metrics: tps, family: "postgres", budget: 18 * time.Second,
+		add := func(name, title string, clients int, args ...string) {
+			rows = append(rows, row{
+				name: "pg-" + w.name + "-" + name, title: "pgbench " + w.title + ", " + title,
+				metrics: tps, family: "postgres", budget: 15 * time.Second,
 				prepare: func(ctx context.Context, l *lab, c contender) (slice, error) {
-					db, err := l.sharedDatabase(ctx, c, w.settings)
-					if err == nil && slices.Contains(w.args, selectOnly) {
-						err = db.vacuum()
-					} else if err == nil {
-						err = db.prime(l.Scale)
-					}
-					run := db.pgbenchSlice(l.Slice, clients, w.args...)
-					return func(ctx context.Context) ([]float64, error) {
-						if err := db.recache(); err != nil {
-							return nil, err
-						}
-						return run(ctx)
-					}, err
+					return preparePgbench(ctx, l, c, w.settings, clients, slices.Concat(w.args, args))
 				},
-			}
-			if clients == usualClients {
-				r.headline, r.budget = true, 55*time.Second
-			}
-			rows = append(rows, r)
+			})
 		}
+		for _, clients := range []int{usualClients, 1, 32} {
+			add(strconv.Itoa(clients), progress.Count(int64(clients), "client"), clients)
+			if r := &rows[len(rows)-1]; clients == usualClients {
+				r.headline, r.budget = true, 75*time.Second
+			}
+		}
+		// Unlike a prepared statement, each query is planned, which asks for the files' sizes.
+		add("simple", "-M simple", usualClients, "-M", "simple")
 	}
 	return append(rows, row{
 		name: "pg-checkpoint", title: "pgbench latency across a checkpoint",
 		metrics: []metric{{"99th percentile", "ms", lowerIsBetter}, {"longest", "ms", lowerIsBetter}},
 		family:  "postgres", budget: 30 * time.Second, prepare: prepareCheckpoint,
 	})
+}
+
+func preparePgbench(ctx context.Context, l *lab, c contender, settings []string, clients int, args []string) (slice, error) {
+	db, err := l.sharedDatabase(ctx, c, settings)
+	if err == nil && slices.Contains(args, selectOnly) {
+		err = db.vacuum()
+	} else if err == nil {
+		err = db.prime(l.Scale)
+	}
+	if err != nil {
+		return nil, err
+	}
+	load, err := db.startLoad(ctx, &l.rowEnd, l.Turn, clients, args...)
+	return func(ctx context.Context) ([]float64, error) {
+		if err := db.recache(); err != nil {
+			return nil, err
+		}
+		return single(load.turn(ctx, l.Turn))
+	}, err
 }
 
 // prepareCheckpoint offers every contender the same fixed rate. Clients that

@@ -19,7 +19,10 @@ func postgresRows() []row {
 	for i := range rows {
 		rows[i].metrics, rows[i].family, rows[i].budget = seconds, "postgres", 10*time.Second
 	}
-	return rows
+	return append(rows, row{
+		name: "pg-memory-limit", title: "pgbench select-only, data larger than memory",
+		metrics: tps, family: "postgres", budget: 20 * time.Second, prepare: prepareMemoryLimit,
+	})
 }
 
 func prepareSort(ctx context.Context, l *lab, c contender) (slice, error) {

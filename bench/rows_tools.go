@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -17,7 +16,7 @@ import (
 func toolRows() []row {
 	rows := []row{
 		{
-			name: "cipher", title: "the cipher on 8 KiB blocks", reference: openssl, budget: 13 * time.Second,
+			name: "cipher", title: "the cipher, against OpenSSL", reference: openssl, budget: 13 * time.Second,
 			metrics: []metric{{"encrypt", "MB/s", higherIsBetter}, {"decrypt", "MB/s", higherIsBetter}},
 			prepare: prepareCipher,
 		},
@@ -42,7 +41,7 @@ func prepareCipher(_ context.Context, l *lab, c contender) (slice, error) {
 		return opensslSpeed, nil
 	}
 	return func(ctx context.Context) ([]float64, error) {
-		out, err := output(ctx, exec.Command(cmp.Or(c.binary, l.binary), "speed", "--json", "--cipher", c.cipher.String(), "--duration", "1s"))
+		out, err := output(ctx, exec.Command(l.binaryOf(c), "speed", "--json", "--cipher", c.cipher.String(), "--duration", "1s"))
 		if err != nil {
 			return nil, err
 		}

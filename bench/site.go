@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -25,6 +24,8 @@ type site struct {
 	home   string
 	store  string         // FUSE only
 	daemon *child.Process // FUSE only
+	binary string         // tdefs only
+	env    []string       // for the processes that do the work
 }
 
 // newSite makes a site that lasts until end runs.
@@ -39,10 +40,8 @@ func (l *lab) newSite(ctx context.Context, c contender, end *cleanups) (*site, e
 	}
 	switch c.kind {
 	case kindTdefs:
-		s.store = filepath.Join(home, "store")
-		if err = l.initStore(ctx, c, s.store); err == nil {
-			err = s.mount(ctx, l.tdefs(c, "mount", "--foreground", s.store, s.dir), end)
-		}
+		s.store, s.binary = filepath.Join(home, "store"), l.binaryOf(c)
+		err = l.mountTdefs(ctx, c, s, end)
 	case kindGocryptfs:
 		s.store = filepath.Join(home, "store")
 		err = l.mountGocryptfs(ctx, s, end)
@@ -56,7 +55,7 @@ func (l *lab) newSite(ctx context.Context, c contender, end *cleanups) (*site, e
 }
 
 func (l *lab) newDir(prefix string, end *cleanups) (string, error) {
-	dir, err := scratch(l.work, prefix)
+	dir, err := scratch(l.data, prefix)
 	if err == nil {
 		end.add(func() error { return os.RemoveAll(dir) })
 	}
@@ -65,7 +64,7 @@ func (l *lab) newDir(prefix string, end *cleanups) (string, error) {
 
 // tdefs prepares one of c's commands that unlocks a store.
 func (l *lab) tdefs(c contender, command string, args ...string) *exec.Cmd {
-	return exec.Command(cmp.Or(c.binary, l.binary), append([]string{command, "--key-file", l.keyFile}, args...)...)
+	return exec.Command(l.binaryOf(c), append([]string{command, "--key-file", l.keyFile}, args...)...)
 }
 
 func (l *lab) initStore(ctx context.Context, c contender, store string) error {
@@ -74,6 +73,30 @@ func (l *lab) initStore(ctx context.Context, c contender, store string) error {
 		args = append(args, "--allow-keystream-reuse")
 	}
 	return execute(ctx, l.tdefs(c, "init", append(args, store)...))
+}
+
+func (l *lab) mountTdefs(ctx context.Context, c contender, s *site, end *cleanups) error {
+	if err := l.initStore(ctx, c, s.store); err != nil {
+		return err
+	}
+	args := []string{"--foreground", s.store, s.dir}
+	if c.preload {
+		args = append(args, "--preload")
+	}
+	if err := s.mount(ctx, l.tdefs(c, "mount", args...), end); err != nil || !c.preload {
+		return err
+	}
+	return l.preload(c, s, end)
+}
+
+// serverPid returns the process that answers a FUSE site's requests, which
+// need not be the one that was started.
+func (s *site) serverPid() (int, error) {
+	if s.binary == "" {
+		return s.daemon.Pid(), nil
+	}
+	daemon, err := fusemount.Status(s.binary, s.dir)
+	return daemon.PID, err
 }
 
 func (l *lab) mountGocryptfs(ctx context.Context, s *site, end *cleanups) error {
