@@ -48,6 +48,12 @@ type (
 //
 // Cancelling ctx before Start returns asks the daemon to unmount.
 func Start(ctx context.Context, config Config, set *keys.Set) (control.Status, error) {
+	return StartWith(ctx, config, set, (*exec.Cmd).Start)
+}
+
+// StartWith is Start with the function that starts the process, which may
+// choose another copy of tdefs, a cgroup and namespaces for it.
+func StartWith(ctx context.Context, config Config, set *keys.Set, launch func(*exec.Cmd) error) (control.Status, error) {
 	config, warnings, err := config.forBackground(set.Volume())
 	if err != nil {
 		return control.Status{}, err
@@ -65,7 +71,7 @@ func Start(ctx context.Context, config Config, set *keys.Set) (control.Status, e
 	cmd := exec.Command(program, ServeCommand, config.Store, config.MountPoint)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", daemonEnvironment(), &syscall.SysProcAttr{Setsid: true}
 	cmd.Stdin = &input
-	answer, err := awaitReply(ctx, cmd)
+	answer, err := awaitReply(ctx, cmd, launch)
 	answer.Warnings = append(warnings, answer.Warnings...)
 	return answer, err
 }
@@ -94,12 +100,12 @@ func (c Config) forBackground(volume keys.ID) (_ Config, warnings []string, err 
 	return c, warnings, nil
 }
 
-func awaitReply(ctx context.Context, cmd *exec.Cmd) (control.Status, error) {
+func awaitReply(ctx context.Context, cmd *exec.Cmd, launch func(*exec.Cmd) error) (control.Status, error) {
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	stdout, err := cmd.StdoutPipe()
 	if err == nil {
-		err = cmd.Start()
+		err = launch(cmd)
 	}
 	if err != nil {
 		return control.Status{}, fmt.Errorf("cannot start the daemon: %w", err)
