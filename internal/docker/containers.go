@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/volume"
 )
 
 // inContainer reports whether any process has the file system of own, the
@@ -21,7 +22,7 @@ func inContainer(own mount.Entry) (bool, error) {
 	if err != nil {
 		return false, err
 	}
-	ending := "/" + filepath.Base(filepath.Dir(own.Point)) + "/" + mountpointName
+	ending := "/" + filepath.Base(filepath.Dir(own.Point)) + "/" + volume.PointName
 	elsewhere := func(m mount.Entry) bool { return m.SameFileSystem(own) && !strings.HasSuffix(m.Point, ending) }
 	seen := map[string]bool{}
 	for _, process := range processes {

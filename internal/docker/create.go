@@ -5,12 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
+	"path/filepath"
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/store"
+	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
 
@@ -20,13 +20,13 @@ func (v *dockerVolume) create(ctx context.Context, given map[string]string) erro
 	if err != nil {
 		return err
 	}
-	if err = v.checkExists(); err == nil {
+	if err = v.CheckExists(); err == nil {
 		err = v.checkMatches(o)
-	} else if errors.Is(err, errNoSuchVolume) {
+	} else if errors.Is(err, volume.ErrNotExist) {
 		err = v.makeStore(ctx, o)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot create volume %s: %w", v.name, err)
+		return fmt.Errorf("cannot create volume %s: %w", v.Name, err)
 	}
 	return nil
 }
@@ -35,13 +35,17 @@ func (v *dockerVolume) create(ctx context.Context, given map[string]string) erro
 // another cipher or key. The owner is the container's to change.
 func (v *dockerVolume) checkMatches(o options) error {
 	if o.cipher != 0 {
-		keyring, err := keys.Load(v.keyringPath())
+		keyring, err := keys.Load(v.KeyringPath())
 		if err != nil {
 			return err
 		}
 		if keyring.Cipher() != o.cipher {
 			return fmt.Errorf("it already exists, with the cipher %s", keyring.Cipher())
 		}
+	}
+	if o.preload && !v.preloads() {
+		return failure.WithHint(errors.New("it already exists, without preload"),
+			"create the file %s to turn that on from its next mount", filepath.Join(v.Dir, preloadFile))
 	}
 	if o.key == "" {
 		return nil
@@ -53,38 +57,18 @@ func (v *dockerVolume) checkMatches(o options) error {
 	return err
 }
 
-// makeStore builds the store under a discarded name and then renames it, so
-// that a crash leaves a whole volume or none.
 func (v *dockerVolume) makeStore(ctx context.Context, o options) error {
-	if _, err := os.Lstat(v.store); err == nil {
-		return failure.WithHint(fmt.Errorf("%s is in the way, and is not a store's directory", v.store),
-			"move it, or choose another name")
-	}
-	var keyring *keys.Unlocked
-	err := v.plugin.withSecret(ctx, o.key, func(source keysource.Source) error {
-		secret, err := source.NewSecret(ctx, v.keyringPath())
-		if err == nil {
-			keyring, err = keys.New(ctx, v.keyringPath(), cmp.Or(o.cipher, blockcipher.AES256XTS), secret)
-		}
-		return err
-	})
+	key := func() (keysource.Source, error) { return v.plugin.source(o.key) }
+	keyring, err := v.NewKeyring(ctx, key, cmp.Or(o.cipher, blockcipher.AES256XTS))
 	if err != nil {
 		return err
 	}
-	staging := v.plugin.discardPath()
-	err = store.Create(staging, o.owner, func(path string) (keys.ID, error) { return keyring.Volume(), keyring.Save(path) })
-	if err != nil {
-		return err
-	}
+	notes := volume.Notes{}
 	if o.key != "" {
-		err = writeKeyName(staging, o.key)
+		notes[keyNameFile] = o.key
 	}
-	if err == nil {
-		err = os.Rename(staging, v.store)
+	if o.preload {
+		notes[preloadFile] = "Mounts of this volume offer the direct path while this file exists."
 	}
-	if err != nil {
-		return errors.Join(err, os.RemoveAll(staging))
-	}
-	v.plugin.Logger.Info("created", "volume", v.name, "cipher", keyring.Cipher())
-	return syncDir(v.plugin.Root)
+	return v.Create(keyring, o.owner, notes)
 }

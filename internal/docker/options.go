@@ -1,11 +1,11 @@
 package docker
 
 import (
+	"cmp"
 	"encoding/hex"
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,39 +13,21 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/store"
+	"github.com/tdefs/tdefs/internal/volume"
 )
 
 const (
-	// maxName is the size limit of a volume's name, in bytes: that of a file's name.
-	maxName = 255
 	// maxOption is the size limit of an option's name and of its value, in bytes.
 	maxOption    = 128
-	validOptions = "allow-keystream-reuse, cipher, key, owner"
+	validOptions = "allow-keystream-reuse, cipher, key, owner, preload"
 )
-
-// namePattern is Docker's rule for local volumes. It allows no slash, and
-// leaves the names that start with a dot to the plugin.
-var namePattern = regexp.MustCompile(`^[a-zA-Z0-9][a-zA-Z0-9_.-]*$`)
-
-func checkName(name string) error {
-	switch {
-	case name == "":
-		return errors.New("the request names no volume")
-	case len(name) > maxName:
-		return fmt.Errorf("the volume's name is longer than the limit of %d bytes", maxName)
-	case !namePattern.MatchString(name):
-		return failure.WithHint(fmt.Errorf("invalid volume name %q", name),
-			"start with a letter or a digit, and go on with those, '_', '.' and '-'")
-	}
-	return nil
-}
 
 // checkKeyName never repeats the name, which may be a secret given by mistake.
 func checkKeyName(name string) error {
 	if _, err := hex.DecodeString(name); err == nil && len(name) >= 32 {
 		return errors.New("it looks like a key, but it must be the name of one: engines store options in the clear")
 	}
-	if len(name) > maxOption || !namePattern.MatchString(name) {
+	if len(name) > maxOption || !volume.NamePattern.MatchString(name) {
 		return errors.New("it must be the name of a key in the plugin's key directory, not a path, a command or a secret")
 	}
 	return nil
@@ -55,6 +37,7 @@ func checkKeyName(name string) error {
 type options struct {
 	cipher              blockcipher.Algorithm
 	allowKeystreamReuse bool
+	preload             bool
 	owner               *store.Owner
 	key                 string
 }
@@ -88,12 +71,9 @@ func (o *options) set(name, value string) (err error) {
 	case "cipher":
 		o.cipher, err = blockcipher.Parse(value)
 	case "allow-keystream-reuse":
-		// docker volume create -o NAME sends an empty value.
-		if o.allowKeystreamReuse = value == ""; value != "" {
-			if o.allowKeystreamReuse, err = strconv.ParseBool(value); err != nil {
-				err = errors.New("it must be true or false")
-			}
-		}
+		o.allowKeystreamReuse, err = parseSwitch(value)
+	case "preload":
+		o.preload, err = parseSwitch(value)
 	case "owner":
 		o.owner, err = store.ParseOwner(value)
 	case "key":
@@ -102,4 +82,13 @@ func (o *options) set(name, value string) (err error) {
 		err = errors.New("unknown option; the valid ones are " + validOptions)
 	}
 	return err
+}
+
+func parseSwitch(value string) (bool, error) {
+	// docker volume create -o NAME sends an empty value.
+	on, err := strconv.ParseBool(cmp.Or(value, "true"))
+	if err != nil {
+		return false, errors.New("it must be true or false")
+	}
+	return on, nil
 }

@@ -2,22 +2,15 @@ package docker
 
 import (
 	"context"
-	"crypto/sha256"
-	"errors"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
-	"os"
-	"path/filepath"
+	"os/exec"
 	"time"
 
-	"golang.org/x/sync/semaphore"
-
-	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/flock"
 	"github.com/tdefs/tdefs/internal/keysource"
-	"github.com/tdefs/tdefs/internal/mount"
+	"github.com/tdefs/tdefs/internal/rootsocket"
+	"github.com/tdefs/tdefs/internal/volume"
 )
 
 const (
@@ -28,8 +21,8 @@ const (
 	MountDirParent = "/run/tdefs-docker"
 
 	sweepInterval = 3 * time.Second
-	// stopPatience is below the 10 s that Docker gives a managed plugin.
-	stopPatience = 8 * time.Second
+	// stopTimeout is below the 10 s that Docker gives a managed plugin.
+	stopTimeout = 8 * time.Second
 )
 
 // Config is what the administrator chooses.
@@ -46,47 +39,37 @@ type Config struct {
 // Plugin is a volume driver.
 type Plugin struct {
 	Config
-	started   time.Time
-	locks     nameLocks
-	stretches *semaphore.Weighted
+	started time.Time
+	volumes *volume.Root
 }
 
 // Serve answers engines until ctx ends, and calls ready once it listens. It
 // leaves the mounted volumes running, and the next Serve takes them over.
 func Serve(ctx context.Context, config Config, ready func() error) error {
-	p := &Plugin{Config: config, started: time.Now(), stretches: semaphore.NewWeighted(maxStretches)}
-	p.Secret.Interactive = false
-	if err := p.makeDirs(); err != nil {
-		return err
-	}
-	root, err := lockRoot(p.Root)
+	p := &Plugin{Config: config, started: time.Now()}
+	var err error
+	p.volumes, err = volume.Open(volume.Config{
+		Dir: p.Root, MountDir: p.MountDir, MountDirParent: MountDirParent,
+		InUse: p.inUse, Launch: (*exec.Cmd).Start, Version: p.Version, Logger: p.Logger,
+	})
 	if err != nil {
 		return err
 	}
-	defer root.Close() //nolint:errcheck // only locked
-	leftovers, err := p.leftovers()
+	defer p.volumes.Close() //nolint:errcheck // only locked
+	listener, err := rootsocket.Listen(p.Socket)
 	if err != nil {
 		return err
-	}
-	socket, err := filepath.Abs(p.Socket)
-	if err != nil {
-		return err
-	}
-	listener, err := listen(socket)
-	if err != nil {
-		return fmt.Errorf("cannot listen on %s: %w", socket, err)
 	}
 	server := &http.Server{
 		Handler:           p.handler(),
-		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return withCaller(ctx, c.(rootConn).pid) },
+		ConnContext:       func(ctx context.Context, c net.Conn) context.Context { return withCaller(ctx, c.(rootsocket.Conn).PID) },
 		ReadHeaderTimeout: time.Minute,
 		MaxHeaderBytes:    maxRequest,
 		ErrorLog:          slog.NewLogLogger(p.Logger.Handler(), slog.LevelWarn),
 	}
 	failed := make(chan error, 1)
 	go func() { failed <- server.Serve(listener) }()
-	go p.destroy(leftovers)
-	p.Logger.Info("listening", "socket", socket, "root", p.Root, "mounts", p.MountDir)
+	p.Logger.Info("listening", "socket", listener.Addr(), "root", p.volumes.Dir, "mounts", p.volumes.MountDir)
 	if err := ready(); err != nil {
 		p.Logger.Warn("cannot report readiness", "error", err)
 	}
@@ -100,56 +83,10 @@ func Serve(ctx context.Context, config Config, ready func() error) error {
 				p.Logger.Warn("cannot look for unused volumes", "error", err)
 			}
 		case <-ctx.Done():
-			patience, cancel := context.WithTimeout(context.Background(), stopPatience)
+			deadline, cancel := context.WithTimeout(context.Background(), stopTimeout)
 			defer cancel()
-			_ = server.Shutdown(patience) // any call may be cut short without harm
+			_ = server.Shutdown(deadline) // any call may be cut short without harm
 			return nil
 		}
 	}
-}
-
-// makeDirs makes the root and the mount directory, and spells them as the mount table does.
-func (p *Plugin) makeDirs() (err error) {
-	if p.Root, err = privateDir(p.Root); err != nil {
-		return fmt.Errorf("cannot use the root: %w", err)
-	}
-	if p.MountDir == "" {
-		sum := sha256.Sum256([]byte(p.Root))
-		p.MountDir = filepath.Join(MountDirParent, fmt.Sprintf("%x", sum[:6]))
-	}
-	if p.MountDir, err = privateDir(p.MountDir); err != nil {
-		return fmt.Errorf("cannot use the mount directory: %w", err)
-	}
-	if mount.Within(p.MountDir, p.Root) || mount.Within(p.Root, p.MountDir) {
-		return failure.New(failure.Usage, "the root %s and the mount directory %s overlap", p.Root, p.MountDir).
-			WithHint("keep them apart, or a backup of the root would hold plaintext")
-	}
-	return nil
-}
-
-func privateDir(path string) (string, error) {
-	if err := os.MkdirAll(filepath.Dir(filepath.Clean(path)), 0o755); err != nil {
-		return "", err
-	}
-	if err := os.MkdirAll(path, 0o700); err != nil {
-		return "", err
-	}
-	return mount.Resolve(path)
-}
-
-// lockRoot keeps a second plugin out, which would destroy the stores that this one is making.
-func lockRoot(path string) (*os.File, error) {
-	root, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	// The plugin that is being replaced may be on its way out.
-	if err = flock.Wait(context.Background(), root, 2*time.Second); err == nil {
-		return root, nil
-	}
-	_ = root.Close()
-	if errors.Is(err, flock.ErrHeld) {
-		return nil, failure.New(failure.Busy, "another plugin serves %s", path).WithHint("stop it, or choose another --root")
-	}
-	return nil, fmt.Errorf("cannot lock %s: %w", path, err)
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/volume"
 )
 
 const (
@@ -67,10 +68,10 @@ func (p *Plugin) handler() http.Handler {
 			return response{}, v.create(ctx, r.Opts)
 		}),
 		"/VolumeDriver.Remove": p.changing(func(ctx context.Context, v *dockerVolume, _ request) (response, error) {
-			return response{}, v.remove(ctx)
+			return response{}, v.Remove(ctx)
 		}),
 		"/VolumeDriver.Mount": p.changing(func(ctx context.Context, v *dockerVolume, r request) (response, error) {
-			return response{Mountpoint: v.mountpoint}, v.acquire(ctx, r.ID, engineOf(ctx))
+			return response{Mountpoint: v.Point}, v.acquire(ctx, r.ID, engineOf(ctx))
 		}),
 		"/VolumeDriver.Unmount": p.changing(func(ctx context.Context, v *dockerVolume, r request) (response, error) {
 			return response{}, v.release(ctx, r.ID)
@@ -96,18 +97,18 @@ type volumeCall func(context.Context, *dockerVolume, request) (response, error)
 // reading takes no lock, so that a slow key service holds up no query.
 func (p *Plugin) reading(answer volumeCall) call {
 	return func(ctx context.Context, r request) (response, error) {
-		v, err := p.volume(r.Name)
+		v, err := p.volumes.Volume(r.Name)
 		if err != nil {
 			return response{}, err
 		}
-		return answer(ctx, v, r)
+		return answer(ctx, &dockerVolume{v, p}, r)
 	}
 }
 
 // changing runs one call at a time for each volume.
 func (p *Plugin) changing(answer volumeCall) call {
 	return p.reading(func(ctx context.Context, v *dockerVolume, r request) (response, error) {
-		unlock, err := p.locks.lock(ctx, v.name)
+		unlock, err := v.Lock(ctx)
 		if err != nil {
 			return response{}, err
 		}
@@ -127,7 +128,7 @@ func (p *Plugin) respond(w http.ResponseWriter, r *http.Request, answer call) {
 		return
 	}
 	// The engine looks up every new name in every plugin, so that is no news.
-	if !errors.Is(err, errNoSuchVolume) {
+	if !errors.Is(err, volume.ErrNotExist) {
 		p.Logger.Warn("request failed", "call", r.URL.Path, "error", err)
 	}
 	message := err.Error()

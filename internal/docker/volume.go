@@ -2,8 +2,6 @@ package docker
 
 import (
 	"errors"
-	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -11,53 +9,22 @@ import (
 
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/store"
+	"github.com/tdefs/tdefs/internal/volume"
 	"github.com/tdefs/tdefs/keys"
 )
 
-const (
-	mountpointName = "_plaintext"
-	claimsName     = "claims.json"
-)
+// preloadFile, in a store, makes its mounts offer the direct path.
+const preloadFile = "docker-preload"
 
-// errNoSuchVolume is worded as engines expect: Podman looks for the text.
-var errNoSuchVolume = errors.New("no such volume")
-
-// A dockerVolume is the paths that belong to a valid name, which may be unused.
+// A dockerVolume is a volume with the plugin's settings at hand.
 type dockerVolume struct {
-	plugin     *Plugin
-	name       string
-	store      string
-	mountDir   string
-	mountpoint string
+	*volume.Volume
+	plugin *Plugin
 }
 
-func (p *Plugin) volume(name string) (*dockerVolume, error) {
-	if err := checkName(name); err != nil {
-		return nil, err
-	}
-	mountDir := filepath.Join(p.MountDir, name)
-	return &dockerVolume{p, name, filepath.Join(p.Root, name), mountDir, filepath.Join(mountDir, mountpointName)}, nil
-}
-
-func (v *dockerVolume) keyringPath() string { return filepath.Join(v.store, store.KeyringName) }
-func (v *dockerVolume) claimsPath() string  { return filepath.Join(v.mountDir, claimsName) }
-
-// checkExists returns errNoSuchVolume unless the name is a store's. A link or
-// another directory in the root is no volume, and so is never removed.
-func (v *dockerVolume) checkExists() error {
-	info, err := os.Lstat(v.store)
-	if err == nil && info.IsDir() {
-		if _, err = os.Lstat(v.keyringPath()); err != nil {
-			_, err = os.Lstat(filepath.Join(v.store, store.IDName))
-		}
-		if err == nil {
-			return nil
-		}
-	}
-	if err == nil || errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w: %s", errNoSuchVolume, v.name)
-	}
-	return err
+func (v *dockerVolume) preloads() bool {
+	_, err := os.Lstat(filepath.Join(v.Dir, preloadFile))
+	return err == nil
 }
 
 // description is a volume as Get and List show it, to anyone who can use the engine.
@@ -71,12 +38,15 @@ type description struct {
 // describe needs no key, and reports damage in the status: an engine forgets
 // a volume for which Get fails.
 func (v *dockerVolume) describe() (description, error) {
-	if err := v.checkExists(); err != nil {
+	if err := v.CheckExists(); err != nil {
 		return description{}, err
 	}
-	d := description{Name: v.name, Status: map[string]string{"store": v.store, "state": string(unmounted)}}
-	if info, err := os.Lstat(filepath.Join(v.store, store.IDName)); err == nil {
+	d := description{Name: v.Name, Status: map[string]string{"store": v.Store, "state": string(volume.Unmounted)}}
+	if info, err := os.Lstat(filepath.Join(v.Store, store.IDName)); err == nil {
 		d.CreatedAt = info.ModTime().UTC().Truncate(time.Second) // the file is written once
+	}
+	if v.preloads() {
+		d.Status["preload"] = "true"
 	}
 	if err := errors.Join(v.describeKeys(&d), v.describeMount(&d)); err != nil {
 		d.Status["problem"] = err.Error()
@@ -85,7 +55,7 @@ func (v *dockerVolume) describe() (description, error) {
 }
 
 func (v *dockerVolume) describeKeys(d *description) error {
-	keyring, err := keys.Load(v.keyringPath())
+	keyring, err := keys.Load(v.KeyringPath())
 	if err != nil {
 		return err
 	}
@@ -101,12 +71,12 @@ func (v *dockerVolume) describeKeys(d *description) error {
 }
 
 func (v *dockerVolume) describeMount(d *description) error {
-	m, err := v.findMount()
-	if err != nil || m.state == unmounted {
+	m, err := v.Find()
+	if err != nil || m.State == volume.Unmounted {
 		return err
 	}
-	if d.Status["state"] = string(m.state); m.state == served {
-		d.Mountpoint = v.mountpoint
+	if d.Status["state"] = string(m.State); m.State == volume.Mounted {
+		d.Mountpoint = v.Point
 	}
 	held, err := v.claims()
 	d.Status["mounts"] = strconv.Itoa(len(held))
@@ -114,7 +84,7 @@ func (v *dockerVolume) describeMount(d *description) error {
 }
 
 func (p *Plugin) list() ([]description, error) {
-	entries, err := os.ReadDir(p.Root)
+	all, err := p.volumes.List()
 	if err != nil {
 		return nil, err
 	}
@@ -123,24 +93,12 @@ func (p *Plugin) list() ([]description, error) {
 		return nil, err
 	}
 	volumes := []description{}
-	for _, entry := range entries {
-		v, err := p.volume(entry.Name())
-		if err != nil || errors.Is(v.checkExists(), errNoSuchVolume) {
-			continue
-		}
-		d := description{Name: v.name}
-		if m, err := v.mountIn(table); err == nil && m.state == served {
-			d.Mountpoint = v.mountpoint
+	for _, v := range all {
+		d := description{Name: v.Name}
+		if m, err := v.FindIn(table); err == nil && m.State == volume.Mounted {
+			d.Mountpoint = v.Point
 		}
 		volumes = append(volumes, d)
 	}
 	return volumes, nil
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }

@@ -1,4 +1,4 @@
-package docker
+package volume
 
 import (
 	"context"

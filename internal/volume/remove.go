@@ -1,4 +1,4 @@
-package docker
+package volume
 
 import (
 	"context"
@@ -18,18 +18,18 @@ import (
 )
 
 const (
-	// discardPrefix marks a store that is no volume, and that the next start destroys.
+	// discardPrefix marks a directory that is no volume, and that the next start destroys.
 	discardPrefix = ".discard-"
-	// deletePatience is how long Remove waits for the data to go. Podman gives a call 5 s.
-	deletePatience = 3 * time.Second
+	// deleteTimeout is how long Remove waits for the data to go. Podman gives a call 5 s.
+	deleteTimeout = 3 * time.Second
 )
 
-func (p *Plugin) discardPath() string { return filepath.Join(p.Root, discardPrefix+rand.Text()) }
+func (r *Root) discardPath() string { return filepath.Join(r.Dir, discardPrefix+rand.Text()) }
 
-// remove destroys the volume. When it returns the keyring is gone, though a
+// Remove destroys the volume. When it returns the keyring is gone, though a
 // large volume's ciphertext may still be being deleted.
-func (v *dockerVolume) remove(ctx context.Context) error {
-	if err := v.checkExists(); err != nil {
+func (v *Volume) Remove(ctx context.Context) error {
+	if err := v.CheckExists(); err != nil {
 		return err
 	}
 	discarded, err := v.discard(ctx)
@@ -37,26 +37,26 @@ func (v *dockerVolume) remove(ctx context.Context) error {
 		err = destroyKeyring(discarded)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot remove volume %s: %w", v.name, err)
+		return fmt.Errorf("cannot remove volume %s: %w", v.Name, err)
 	}
-	v.plugin.Logger.Info("removed", "volume", v.name)
+	v.root.Logger.Info("removed", "volume", v.Name)
 	deleted := make(chan struct{})
 	go func() {
 		defer close(deleted)
 		if err := os.RemoveAll(discarded); err != nil {
-			v.plugin.Logger.Error("cannot delete a removed volume's data; the next start tries again", "error", err)
+			v.root.Logger.Error("cannot delete a removed volume's data; the next start tries again", "error", err)
 		}
 	}()
 	select {
 	case <-deleted:
-	case <-time.After(deletePatience):
+	case <-time.After(deleteTimeout):
 	}
 	return nil
 }
 
-// discard renames an unused store for good, which is the point of no return.
-func (v *dockerVolume) discard(ctx context.Context) (string, error) {
-	if inUse, err := v.settle(ctx); err != nil {
+// discard renames an unused volume for good, which is the point of no return.
+func (v *Volume) discard(ctx context.Context) (string, error) {
+	if inUse, err := v.Settle(ctx); err != nil {
 		return "", err
 	} else if inUse {
 		return "", failure.New(failure.Busy, "it is in use").
@@ -67,26 +67,26 @@ func (v *dockerVolume) discard(ctx context.Context) (string, error) {
 		return "", err
 	}
 	for _, m := range table {
-		if mount.Within(m.Point, v.store) {
+		if mount.Within(m.Point, v.Dir) {
 			return "", fmt.Errorf("another file system is mounted at %s", m.Point)
 		}
 	}
 	// A store too damaged to open cannot be in use, and must be removable.
-	if store, err := store.Open(v.store); err == nil {
+	if store, err := store.Open(v.Store); err == nil {
 		defer store.Close() //nolint:errcheck // only locked
 		if err := store.LockReadOnly(); err != nil {
 			return "", err
 		}
 	}
-	discarded := v.plugin.discardPath()
-	if err := os.Rename(v.store, discarded); err != nil {
+	discarded := v.root.discardPath()
+	if err := os.Rename(v.Dir, discarded); err != nil {
 		return "", err
 	}
 	// Otherwise a crash could bring the volume back without its keyring.
-	return discarded, syncDir(v.plugin.Root)
+	return discarded, syncDir(v.root.Dir)
 }
 
-// destroyKeyring durably deletes a store's keyring, and any copy of it that an
+// destroyKeyring durably deletes a volume's keyring, and any copy of it that an
 // interrupted update left.
 func destroyKeyring(dir string) error {
 	entries, err := os.ReadDir(dir)
@@ -123,25 +123,25 @@ func overwrite(path string) error {
 	return errors.Join(err, f.Sync(), f.Close())
 }
 
-// leftovers lists the stores that an earlier process was making or destroying.
+// leftovers lists the volumes that an earlier process was making or destroying.
 // It must be called before the first request, which may add one in the making.
-func (p *Plugin) leftovers() ([]string, error) {
-	entries, err := os.ReadDir(p.Root)
-	var stores []string
+func (r *Root) leftovers() ([]string, error) {
+	entries, err := os.ReadDir(r.Dir)
+	var dirs []string
 	for _, entry := range entries {
 		if entry.IsDir() && strings.HasPrefix(entry.Name(), discardPrefix) {
-			stores = append(stores, filepath.Join(p.Root, entry.Name()))
+			dirs = append(dirs, filepath.Join(r.Dir, entry.Name()))
 		}
 	}
-	return stores, err
+	return dirs, err
 }
 
-// destroy destroys discarded stores: all the keyrings first, as that is quick.
-func (p *Plugin) destroy(stores []string) {
+// destroy destroys discarded volumes: all the keyrings first, as that is quick.
+func (r *Root) destroy(dirs []string) {
 	for _, step := range []func(string) error{destroyKeyring, os.RemoveAll} {
-		for _, store := range stores {
-			if err := step(store); err != nil {
-				p.Logger.Error("cannot finish removing a volume", "error", err)
+		for _, dir := range dirs {
+			if err := step(dir); err != nil {
+				r.Logger.Error("cannot finish removing a volume", "error", err)
 			}
 		}
 	}

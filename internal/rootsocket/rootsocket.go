@@ -1,8 +1,11 @@
-package docker
+// Package rootsocket listens on a Unix socket that only root can use. It
+// touches only the socket's path and makes its directory.
+package rootsocket
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"net"
 	"os"
@@ -17,7 +20,19 @@ import (
 // maxSocketPath is the size limit of a Unix socket's address, in bytes.
 const maxSocketPath = len(unix.RawSockaddrUnix{}.Path) - 1
 
-// listen opens a socket that only root can use, in place of a dead one.
+// Listen opens the socket, in place of a dead one. Its connections are of type Conn.
+func Listen(path string) (net.Listener, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
+	listener, err := listen(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot listen on %s: %w", path, err)
+	}
+	return listener, nil
+}
+
 func listen(path string) (net.Listener, error) {
 	if len(path) > maxSocketPath {
 		return nil, failure.New(failure.Usage, "its path is longer than the limit of %d bytes", maxSocketPath)
@@ -57,10 +72,10 @@ func listen(path string) (net.Listener, error) {
 // rootListener hangs up on all but root, whatever becomes of the socket's mode.
 type rootListener struct{ net.Listener }
 
-// rootConn is a connection from one of root's processes.
-type rootConn struct {
+// Conn is a connection from one of root's processes.
+type Conn struct {
 	*net.UnixConn
-	pid int
+	PID int
 }
 
 func (l rootListener) Accept() (net.Conn, error) {
@@ -71,7 +86,7 @@ func (l rootListener) Accept() (net.Conn, error) {
 		}
 		unixConn := conn.(*net.UnixConn)
 		if peer, err := peerOf(unixConn); err == nil && peer.Uid == 0 {
-			return rootConn{unixConn, int(peer.Pid)}, nil
+			return Conn{unixConn, int(peer.Pid)}, nil
 		}
 		_ = conn.Close()
 	}

@@ -1,0 +1,53 @@
+package volume
+
+import (
+	"context"
+
+	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/keysource"
+	"github.com/tdefs/tdefs/keys"
+)
+
+// maxStretches limits how many passphrases are stretched at once, since each
+// takes much memory and an engine starts all its containers together.
+const maxStretches = 2
+
+// A Key says where a volume's secret is. It is called only when the secret is needed.
+type Key func() (keysource.Source, error)
+
+func (r *Root) withSource(ctx context.Context, key Key, use func(keysource.Source) (*keys.Unlocked, error)) (*keys.Unlocked, error) {
+	source, err := key()
+	if err != nil {
+		return nil, err
+	}
+	source.Interactive = false
+	if source.PassphraseFile != "" {
+		if err := r.stretches.Acquire(ctx, 1); err != nil {
+			return nil, err
+		}
+		defer r.stretches.Release(1)
+	}
+	return use(source)
+}
+
+// NewKeyring returns a keyring for the volume, in memory.
+func (v *Volume) NewKeyring(ctx context.Context, key Key, cipher blockcipher.Algorithm) (*keys.Unlocked, error) {
+	return v.root.withSource(ctx, key, func(source keysource.Source) (*keys.Unlocked, error) {
+		secret, err := source.NewSecret(ctx, v.KeyringPath())
+		if err != nil {
+			return nil, err
+		}
+		return keys.New(ctx, v.KeyringPath(), cipher, secret)
+	})
+}
+
+// Unlock opens the volume's keyring.
+func (v *Volume) Unlock(ctx context.Context, key Key) (*keys.Unlocked, error) {
+	keyring, err := keys.Load(v.KeyringPath())
+	if err != nil {
+		return nil, err
+	}
+	return v.root.withSource(ctx, key, func(source keysource.Source) (*keys.Unlocked, error) {
+		return source.Unlock(ctx, keyring)
+	})
+}
