@@ -73,3 +73,19 @@ func (f *FS) owns(file *os.File) error {
 	}
 	return nil
 }
+
+// limitDevice makes all I/O past size bytes fail, or lifts the limit if size is 0.
+func (f *FS) limitDevice(size uint64) error {
+	if f.device == nil {
+		return os.ErrClosed
+	}
+	status, err := unix.IoctlLoopGetStatus64(int(f.device.Fd()))
+	if err == nil {
+		status.Sizelimit = size
+		err = unix.IoctlLoopSetStatus64(int(f.device.Fd()), status)
+	}
+	if err != nil {
+		return fmt.Errorf("resize %s: %w", f.Device(), err)
+	}
+	return nil
+}

@@ -151,12 +151,22 @@ func (f *FS) Remount() error {
 	if err := f.Unmount(); err != nil {
 		return err
 	}
+	if f.kind == Btrfs {
+		if err := f.limitDevice(0); err != nil {
+			return err
+		}
+	}
 	return f.Mount()
 }
 
 // PowerCut stops the file system without flushing anything. All I/O fails
 // until Remount, after which unsynced data is gone.
 func (f *FS) PowerCut() error {
+	// Most kernels cannot shut btrfs down, so its device is cut off short of the
+	// first superblock. A write may still reach the cache, but no sync succeeds.
+	if f.kind == Btrfs {
+		return f.limitDevice(4096)
+	}
 	dir, err := os.Open(f.Dir)
 	if err != nil {
 		return err

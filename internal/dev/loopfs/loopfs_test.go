@@ -13,7 +13,7 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 func TestPowerCutKeepsOnlyWhatWasSynced(t *testing.T) {
-	for _, kind := range []loopfs.Type{loopfs.Ext4, loopfs.XFS} {
+	for _, kind := range []loopfs.Type{loopfs.Ext4, loopfs.XFS, loopfs.Btrfs} {
 		t.Run(string(kind), func(t *testing.T) {
 			t.Parallel()
 			disk := testenv.LoopFS(t, kind, 320<<20)
@@ -24,7 +24,11 @@ func TestPowerCutKeepsOnlyWhatWasSynced(t *testing.T) {
 			testenv.Must(t, err)
 			testenv.Must(t, f.Sync())
 			testenv.Must(t, disk.PowerCut())
-			if _, err := f.WriteString(" and late"); err == nil {
+			_, err = f.WriteString(" and late")
+			if err == nil && kind == loopfs.Btrfs {
+				err = f.Sync()
+			}
+			if err == nil {
 				t.Error("a write succeeded after the power cut")
 			}
 			_ = f.Close() // it may report the cut too

@@ -18,6 +18,7 @@ func Plan() []Scenario {
 		{Layer: Tdefs, Engine: Postgres18, Disk: loopfs.XFS, Faults: mixed, Crashes: 50},
 		{Layer: Tdefs, Engine: Postgres15, Disk: loopfs.Ext4, Faults: []Fault{CutDuringRekey}, Crashes: 25},
 		{Layer: Tdefs, Engine: Postgres18, Disk: loopfs.XFS, Faults: []Fault{CutDuringRekey}, Crashes: 25},
+		{Layer: Tdefs, Engine: Postgres15, Disk: loopfs.Btrfs, Faults: mixed, Crashes: 20},
 		{Layer: Tdefs, Engine: MariaDB, Disk: loopfs.Ext4, Faults: mixed, Crashes: 20},
 		{Layer: Tdefs, Engine: SQLite, Disk: loopfs.Ext4, Faults: mixed, Crashes: 20},
 		{Layer: Tdefs, Engine: Redis, Disk: loopfs.Ext4, Faults: mixed, Crashes: 20},

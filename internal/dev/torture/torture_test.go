@@ -41,10 +41,11 @@ func TestDatabasesKeepAcknowledgedCommits(t *testing.T) {
 		{Engine: Postgres18, Disk: loopfs.XFS, Faults: []Fault{PowerCut, KillDaemon, FullDisk}},
 		{Engine: MariaDB, Disk: loopfs.Ext4, Faults: []Fault{KillDaemon}},
 		{Engine: SQLite, Disk: loopfs.Ext4, Faults: []Fault{PowerCut, KillDaemon}},
+		{Engine: SQLite, Disk: loopfs.Btrfs, Faults: []Fault{PowerCut, KillDaemon, FullDisk}},
 		{Engine: Redis, Disk: loopfs.Ext4, Faults: []Fault{PowerCut, KillDaemon}},
 	} {
 		s.Layer, s.Crashes = Tdefs, len(s.Faults)
-		t.Run(string(s.Engine), func(t *testing.T) {
+		t.Run(string(s.Engine)+" on "+string(s.Disk), func(t *testing.T) {
 			t.Parallel()
 			r, err := Run(t.Context(), configFor(t, s), s)
 			testenv.Must(t, err)
