@@ -4,7 +4,7 @@
 #   scripts/setup.sh         everything
 #   scripts/setup.sh demo    only FUSE and PostgreSQL
 #
-# PostgreSQL 18, Vault, gocryptfs, Compose, promtool and golangci-lint come from
+# PostgreSQL 18, Vault, gocryptfs, Compose and golangci-lint come from
 # conda-forge. Without micromamba they are left out and their tests skip,
 # except in CI, where that is an error.
 set -euo pipefail
@@ -18,7 +18,7 @@ if [ "${1:-}" != demo ]; then
 		fio stress-ng sqlite3 redis-server mariadb-server-core mariadb-client-core
 		docker.io podman
 		softhsm2 opensc swtpm swtpm-tools tpm2-tools libtss2-tcti-swtpm0
-		systemd rpm man-db zsh fish curl git
+		systemd rpm man-db zsh fish curl git prometheus
 	)
 fi
 
@@ -26,7 +26,6 @@ fi
 declare -A conda=(
 	[postgres]='postgresql=18'
 	[vault]=vault
-	[promtool]=prometheus
 	[gocryptfs]=gocryptfs
 	[docker-compose]=docker-compose
 	[golangci-lint]='golangci-lint=2'
