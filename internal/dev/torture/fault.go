@@ -48,6 +48,9 @@ func (t *trial) crash(ctx context.Context, fault Fault) error {
 	if err := ld.warmUp(ctx); err != nil {
 		return err
 	}
+	if err := t.awaitDirectWrite(ctx, ld); err != nil {
+		return err
+	}
 	if fault == CutDuringRekey {
 		return t.cutDuringRekey(ctx, ld)
 	}

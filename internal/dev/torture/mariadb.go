@@ -34,7 +34,7 @@ func (m *mariadb) create() error {
 
 func (m *mariadb) start() (err error) {
 	// With no accounts the server needs no system tables, and only root can reach its socket.
-	m.server, err = spawn(exec.Command("mariadbd", "--no-defaults", "--user=root", "--skip-grant-tables", "--skip-networking",
+	m.server, err = spawn(m.rig.command("mariadbd", "--no-defaults", "--user=root", "--skip-grant-tables", "--skip-networking",
 		"--datadir="+m.dir(), "--socket="+m.socket(), "--pid-file="+m.rig.path("mariadb.pid"), "--tmpdir="+m.rig.path("tmp"),
 		"--innodb-flush-method=O_DIRECT", "--innodb-flush-log-at-trx-commit=1",
 		"--innodb-buffer-pool-size=16M", "--innodb-log-file-size=8M", "--innodb-temp-data-file-path=ibtmp1:12M:autoextend",

@@ -32,9 +32,34 @@ func Plan() []Scenario {
 	return append(plan, Scenario{Layer: Tdefs, Engine: Postgres15, Disk: loopfs.Ext4, Faults: []Fault{PowerCut}, Crashes: 10, Control: true})
 }
 
+// DirectPlan returns the scenarios of a full run on the direct path.
+func DirectPlan() []Scenario {
+	mixed := []Fault{PowerCut, KillDaemon, CutDuringRekey, FullDisk, PowerCut}
+	plan := []Scenario{
+		{Engine: Postgres15, Disk: loopfs.Ext4, Faults: mixed, Crashes: 35},
+		{Engine: Postgres15, Disk: loopfs.XFS, Faults: mixed, Crashes: 35},
+		{Engine: Postgres18, Disk: loopfs.Ext4, Faults: mixed, Crashes: 35},
+		{Engine: Postgres18, Disk: loopfs.XFS, Faults: mixed, Crashes: 35},
+		{Engine: MariaDB, Disk: loopfs.Ext4, Faults: mixed, Crashes: 20},
+		{Engine: SQLite, Disk: loopfs.Ext4, Faults: mixed, Crashes: 20},
+		{Engine: Redis, Disk: loopfs.Ext4, Faults: mixed, Crashes: 20},
+	}
+	for i := range plan {
+		plan[i].Layer, plan[i].Direct = Tdefs, true
+	}
+	return plan
+}
+
 // String names the scenario.
 func (s Scenario) String() string {
-	return fmt.Sprintf("%s %s %s %s", s.Layer, s.database(), s.Disk, s.faults())
+	return fmt.Sprintf("%s %s %s %s", s.layer(), s.database(), s.Disk, s.faults())
+}
+
+func (s Scenario) layer() string {
+	if s.Direct {
+		return string(s.Layer) + "-direct"
+	}
+	return string(s.Layer)
 }
 
 func (s Scenario) database() string {

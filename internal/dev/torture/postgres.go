@@ -33,6 +33,7 @@ func newPostgres(major int, s Scenario, r *rig) (*postgres, error) {
 	if err != nil {
 		return nil, err
 	}
+	cluster.ServerEnv = r.preloadEnv()
 	cluster.Settings = []string{
 		// So small that pages are evicted, and segments made and recycled, in every round.
 		"shared_buffers=2MB", "min_wal_size=2MB", "max_wal_size=8MB",

@@ -31,7 +31,7 @@ func (r *redis) create() error {
 }
 
 func (r *redis) start() (err error) {
-	r.server, err = spawn(exec.Command("redis-server", "--port", "0", "--unixsocket", r.socket(), "--dir", r.dir(),
+	r.server, err = spawn(r.rig.command("redis-server", "--port", "0", "--unixsocket", r.socket(), "--dir", r.dir(),
 		"--save", "", "--appendonly", "yes", "--appendfsync", "always",
 		// Small enough that the file is rewritten several times in a scenario.
 		"--auto-aof-rewrite-min-size", "256kb"), r.rig.path("redis.log"))

@@ -13,7 +13,7 @@ func WriteTable(w io.Writer, results []Result) error {
 	fmt.Fprintln(table, "| ---\t| ---\t| ---\t| ---\t| ---:\t| ---:\t| ---:\t| ---:\t| ---:\t| ---:\t| ---\t|")
 	for _, r := range results {
 		fmt.Fprintf(table, "| %s\t| %s\t| %s\t| %s\t| %d\t| %d\t| %d\t| %d\t| %d\t| %d\t| %s\t|\n",
-			r.Layer, r.database(), r.Disk, r.faults(), r.Done, r.Restarted, r.Clean, r.Acknowledged, r.Lost, r.ShortPages, r.verdict())
+			r.layer(), r.database(), r.Disk, r.faults(), r.Done, r.Restarted, r.Clean, r.Acknowledged, r.Lost, r.ShortPages, r.verdict())
 	}
 	return table.Flush()
 }

@@ -34,6 +34,7 @@ const diskSize = 512 << 20
 type rig struct {
 	layer   Layer
 	program string // the layer's daemon
+	library string // empty unless the database takes the direct path
 	dir     string
 	disk    *loopfs.FS
 	store   string // the layer's directory on the disk
@@ -47,6 +48,9 @@ func newRig(c Config, s Scenario) (_ *rig, err error) {
 		return nil, err
 	}
 	r := &rig{layer: s.Layer, dir: dir, mount: filepath.Join(dir, "mnt")}
+	if s.Direct {
+		r.library = c.Library
+	}
 	defer func() {
 		if err != nil {
 			err = errors.Join(err, r.close(false))
@@ -114,6 +118,9 @@ func (r *rig) up() error {
 		// A dead mount is left for tdefs to clear, as it must for its users.
 		cmd = r.tdefs("mount", "--foreground")
 		cmd.Args = append(cmd.Args, r.mount)
+		if r.library != "" {
+			cmd.Args = append(cmd.Args, "--preload")
+		}
 	case Gocryptfs:
 		if err := r.detach(); err != nil {
 			return err

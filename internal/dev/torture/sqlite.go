@@ -19,7 +19,7 @@ func (s *sqlite) halt() error  { return nil }
 func (s *sqlite) close() error { return nil }
 
 func (s *sqlite) client() *exec.Cmd {
-	return exec.Command("sqlite3", "-batch", "-bail", "-init", "/dev/null", "-separator", "\t",
+	return s.rig.command("sqlite3", "-batch", "-bail", "-init", "/dev/null", "-separator", "\t",
 		"-cmd", fmt.Sprintf(".timeout %d", timeout.Milliseconds()),
 		"-cmd", "PRAGMA synchronous = FULL",
 		filepath.Join(s.rig.mount, "torture.db"))

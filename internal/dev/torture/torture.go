@@ -17,6 +17,8 @@ import (
 // Config is what all scenarios share.
 type Config struct {
 	Tdefs, Gocryptfs string // paths of the programs
+	// Library is libtdefs.so, for the direct scenarios. Every user must be able to read it.
+	Library string
 	// Dir holds the disk images and the evidence of failures. Every user must be able to enter it.
 	Dir string
 	// Seed picks the moments of the faults. Scheduling still makes each run different.
@@ -30,6 +32,8 @@ type Scenario struct {
 	Disk    loopfs.Type
 	Faults  []Fault // taken in turn
 	Crashes int
+	// Direct mounts with --preload, and runs the database with the library.
+	Direct bool
 	// Control turns PostgreSQL's fsync off, to show that the harness notices a
 	// loss. It stops at the first crash that loses commits.
 	Control bool

@@ -34,6 +34,8 @@ func run() error {
 	var config torture.Config
 	flag.StringVar(&config.Tdefs, "tdefs", "tdefs", "the tdefs `program`")
 	flag.StringVar(&config.Gocryptfs, "gocryptfs", "gocryptfs", "the gocryptfs `program`")
+	flag.StringVar(&config.Library, "library", "", "the `path` of libtdefs.so, which every user must be able to read")
+	direct := flag.Bool("direct", false, "run the databases on the direct path, with -library")
 	flag.Uint64Var(&config.Seed, "seed", rand.Uint64(), "picks the moments of the faults")
 	parent := flag.String("dir", "/tmp", "the `directory` for disk images and evidence; the user postgres must be able to enter it")
 	only := flag.String("only", "", "run only the scenarios whose name matches this `regexp`")
@@ -45,7 +47,14 @@ func run() error {
 		return errors.New("want only flags, with -jobs and -crashes above zero; see -help")
 	}
 
-	plan, err := choose(*only, *crashes)
+	all := torture.Plan()
+	if *direct {
+		if config.Library == "" {
+			return errors.New("-direct needs -library")
+		}
+		all = torture.DirectPlan()
+	}
+	plan, err := choose(all, *only, *crashes)
 	if err != nil {
 		return err
 	}
@@ -70,13 +79,13 @@ func run() error {
 	return errors.Join(err, torture.WriteTable(os.Stdout, results))
 }
 
-func choose(only string, crashes int) ([]torture.Scenario, error) {
+func choose(all []torture.Scenario, only string, crashes int) ([]torture.Scenario, error) {
 	pattern, err := regexp.Compile("(?i)" + only)
 	if err != nil {
 		return nil, fmt.Errorf("-only: %w", err)
 	}
 	var plan []torture.Scenario
-	for _, s := range torture.Plan() {
+	for _, s := range all {
 		if crashes > 0 && !s.Control {
 			s.Crashes = crashes
 		}
@@ -120,7 +129,7 @@ func play(ctx context.Context, config torture.Config, plan []torture.Scenario, j
 				errs[i] = fmt.Errorf("%s: %w", s, err)
 			}
 			results[i] = r
-			report := fmt.Sprintf("%s: %d of %d clean in %s\n", s, r.Clean, r.Done, time.Since(start).Round(time.Second))
+			report := fmt.Sprintf("%s: %d of %d clean, with %d commits, in %s\n", s, r.Clean, r.Done, r.Acknowledged, time.Since(start).Round(time.Second))
 			for _, failure := range r.Failures {
 				report += "    " + strings.ReplaceAll(failure.Error(), "\n", "\n        ") + "\n"
 			}
