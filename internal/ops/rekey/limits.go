@@ -1,12 +1,14 @@
 package rekey
 
 import (
+	"cmp"
 	"context"
-	"sync"
+	"math"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/time/rate"
 
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/progress"
@@ -14,37 +16,27 @@ import (
 )
 
 // pacer keeps a run's copying to a rate.
-type pacer struct {
-	rate int64 // bytes a second, or 0 for no limit
+type pacer struct{ *rate.Limiter }
 
-	mu sync.Mutex
-	// due is when the bytes counted so far are paid for.
-	due time.Time
+// newPacer takes bytes a second, or 0 for no limit.
+func newPacer(perSecond int64) pacer {
+	if perSecond == 0 {
+		return pacer{rate.NewLimiter(rate.Inf, math.MaxInt)}
+	}
+	// Time spent copying counts, but a long pause earns only a tenth of a second.
+	p := pacer{rate.NewLimiter(rate.Limit(perSecond), int(max(1, perSecond/10)))}
+	p.AllowN(time.Now(), p.Burst()) // the start earns nothing
+	return p
 }
 
 // wait counts n bytes, and returns when the rate allows more.
-func (p *pacer) wait(ctx context.Context, n int64) error {
-	if p.rate > 0 {
-		select {
-		case <-ctx.Done():
-		case <-time.After(p.delay(time.Now(), n)):
+func (p pacer) wait(ctx context.Context, n int64) error {
+	for left := int(n); left > 0; left -= p.Burst() {
+		if err := p.WaitN(ctx, min(left, p.Burst())); err != nil {
+			return cmp.Or(context.Cause(ctx), err)
 		}
 	}
 	return context.Cause(ctx)
-}
-
-func (p *pacer) delay(now time.Time, n int64) time.Duration {
-	// Time spent copying counts, but a long pause earns no burst.
-	const credit = 100 * time.Millisecond
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if p.due.IsZero() {
-		p.due = now
-	} else if earliest := now.Add(-credit); p.due.Before(earliest) {
-		p.due = earliest
-	}
-	p.due = p.due.Add(time.Duration(float64(n) / float64(p.rate) * float64(time.Second)))
-	return p.due.Sub(now)
 }
 
 // The database keeps a fiftieth of the file system, within these bounds.

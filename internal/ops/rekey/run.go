@@ -39,7 +39,7 @@ type Result struct {
 type run struct {
 	*Engine
 	staging *os.File
-	pace    *pacer
+	pace    pacer
 	room    *room
 }
 
@@ -55,7 +55,7 @@ func (e *Engine) Rekey(ctx context.Context, rate int64, report func(Progress)) (
 			return err
 		}
 		stop := e.meter.start(report)
-		r := &run{Engine: e, staging: staging, pace: &pacer{rate: rate}, room: &room{tree: e.Tree}}
+		r := &run{Engine: e, staging: staging, pace: newPacer(rate), room: &room{tree: e.Tree}}
 		e.Log.Info("re-key started", "generation", e.Tree.Keys().Current())
 		result, err = r.passes(ctx)
 		stop()
@@ -182,7 +182,7 @@ func (r *run) rewrite(ctx context.Context, f *file, publish func(name string) er
 	}
 	err = fmt.Errorf("cannot re-key %s: %w", f.path, err)
 	if failure.HintOf(err) == "" {
-		return failure.WithHint(err, "nothing is lost; mend the cause, then "+hintContinue)
+		return failure.WithHint(err, "nothing is lost; fix the cause, then "+hintContinue)
 	}
 	return err
 }
