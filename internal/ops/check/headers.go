@@ -11,9 +11,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-	"golang.org/x/sys/unix"
-
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/postgres"
@@ -25,48 +22,33 @@ const readers = 16
 
 // readHeaders checks every file, and returns the directories that hold a cluster.
 func (c *checker) readHeaders(ctx context.Context) (clusters []string, err error) {
-	var group errgroup.Group
-	group.SetLimit(readers)
-	err = c.store.Walk(func(e *store.Entry, err error) error {
-		var f *os.File
-		if err == nil && e.IsRegular() {
-			f, err = e.Open(unix.O_RDONLY)
-		}
+	scan := store.HeaderScan{Keys: c.keys, Readers: readers, FromDisk: true}
+	err = scan.Run(ctx, c.store.Data(), func(e *store.Scanned) error {
 		switch {
-		case errors.Is(err, fs.ErrNotExist): // deleted through the mount just now
-		case errors.Is(err, fs.ErrPermission):
-			return failure.WithHint(fmt.Errorf("cannot check %s: %w", e.Path, err), "run this as root")
-		case err != nil:
-			c.add(Finding{Path: e.Path, Kind: Unreadable, Detail: err.Error()})
-		case f != nil:
+		case e.File != nil:
+			c.checkFile(e)
 			if e.Path == postgres.ControlFile || strings.HasSuffix(e.Path, "/"+postgres.ControlFile) {
+				c.mu.Lock()
+				defer c.mu.Unlock()
 				clusters = append(clusters, path.Dir(path.Dir(e.Path)))
 			}
-			name := e.Path
-			group.Go(func() error {
-				c.checkFile(name, f)
-				return f.Close()
-			})
+		case errors.Is(e.Err, fs.ErrPermission):
+			return failure.WithHint(fmt.Errorf("cannot check %s: %w", e.Path, e.Err), "run this as root")
+		default:
+			c.add(Finding{Path: e.Path, Kind: Unreadable, Detail: e.Err.Error()})
 		}
-		return context.Cause(ctx)
+		return nil
 	})
 	slices.Sort(clusters)
-	return clusters, errors.Join(err, group.Wait())
+	return clusters, err
 }
 
-func (c *checker) checkFile(name string, f *os.File) {
-	// The disk's header is the one that counts, not the cache's. Both calls are only advice.
-	_ = unix.Fadvise(int(f.Fd()), 0, 0, unix.FADV_RANDOM)
-	_ = unix.Fadvise(int(f.Fd()), 0, cryptfile.HeaderSize, unix.FADV_DONTNEED)
-	r, finding := c.inspect(f)
+func (c *checker) checkFile(e *store.Scanned) {
+	r, finding := e.Report, c.judge(e.Report, e.Err)
 	if finding != nil {
-		// A running daemon may have been in the middle of writing this header.
-		r, finding = c.inspect(f)
-	}
-	if finding != nil {
-		finding.Path = name
+		finding.Path = e.Path
 		if finding.Kind == BadHeaderCopy && c.Repair {
-			if err := c.repair(f); err != nil {
+			if err := c.repair(e.File); err != nil {
 				finding.Detail += "; the repair failed: " + err.Error()
 			} else {
 				finding.Repaired = true
@@ -85,26 +67,25 @@ func (c *checker) checkFile(name string, f *os.File) {
 	}
 }
 
-// inspect returns a nil Finding for a good file.
-func (c *checker) inspect(f *os.File) (cryptfile.Report, *Finding) {
-	r, err := cryptfile.Inspect(cryptfile.OS(f), c.keys)
+// judge returns nil for a good file.
+func (c *checker) judge(r cryptfile.Report, err error) *Finding {
 	if err != nil {
-		return r, &Finding{Kind: Unreadable, Detail: err.Error()}
+		return &Finding{Kind: Unreadable, Detail: err.Error()}
 	}
 	if r.Err == nil && r.HasHeader {
 		r.Err = c.checkPublicly(r.Header)
 	}
 	if r.Err != nil {
-		return r, &Finding{Kind: kindOf(r.Err), Detail: r.Err.Error()}
+		return &Finding{Kind: kindOf(r.Err), Detail: r.Err.Error()}
 	}
 	for i, which := range []string{"first", "second"} {
 		if fault := r.Copies[i]; errors.Is(fault, cryptfile.ErrNotEncrypted) {
-			return r, &Finding{Kind: BadHeaderCopy, Detail: "the " + which + " copy of the header was overwritten"}
+			return &Finding{Kind: BadHeaderCopy, Detail: "the " + which + " copy of the header was overwritten"}
 		} else if fault != nil {
-			return r, &Finding{Kind: BadHeaderCopy, Detail: fmt.Sprintf("the %s copy of the header is bad (%v)", which, fault)}
+			return &Finding{Kind: BadHeaderCopy, Detail: fmt.Sprintf("the %s copy of the header is bad (%v)", which, fault)}
 		}
 	}
-	return r, nil
+	return nil
 }
 
 // checkPublicly holds a header against what is known of the volume without a key.
@@ -148,7 +129,7 @@ func (c *checker) repair(readOnly *os.File) error {
 	if _, err := cryptfile.Repair(cryptfile.OS(f), c.keys); err != nil {
 		return err
 	}
-	if _, finding := c.inspect(f); finding != nil {
+	if finding := c.judge(cryptfile.Inspect(cryptfile.OS(f), c.keys)); finding != nil {
 		return errors.New(finding.Detail)
 	}
 	return os.Chtimes(self, time.Time{}, before.ModTime())

@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/failure"
@@ -19,18 +16,15 @@ import (
 // a header counts: it would refuse the next write.
 func checkFiles(ctx context.Context, s *store.Store, backup *keys.Unlocked, changes Changes) error {
 	var ours, foreign bool
-	err := s.Walk(func(e *store.Entry, err error) error {
-		if ctx.Err() != nil {
-			return ctx.Err()
-		}
-		var header *cryptfile.Header
-		if err == nil && e.IsRegular() {
-			header, err = readHeader(e)
+	err := store.HeaderScan{}.Run(ctx, s.Data(), func(e *store.Scanned) error {
+		header := e.Report.Header
+		if errors.Is(e.Report.Err, cryptfile.ErrNewerFormat) {
+			e.Err = e.Report.Err
 		}
 		switch {
-		case err != nil:
-			return fmt.Errorf("the generation of %s cannot be read: %w", e.Path, err)
-		case header == nil:
+		case e.Err != nil:
+			return fmt.Errorf("the generation of %s cannot be read: %w", e.Path, e.Err)
+		case !e.Report.HasHeader: // no keyring would open it
 			return nil
 		case header.Volume != backup.Volume():
 			foreign = true
@@ -49,23 +43,4 @@ func checkFiles(ctx context.Context, s *store.Store, backup *keys.Unlocked, chan
 		return fmt.Errorf("it belongs to volume %s, and the store's files do not", backup.Volume())
 	}
 	return err
-}
-
-// readHeader returns nil for a file that no keyring would open.
-func readHeader(e *store.Entry) (*cryptfile.Header, error) {
-	f, err := e.Open(unix.O_RDONLY)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	defer f.Close() //nolint:errcheck // only read
-	report, err := cryptfile.Inspect(cryptfile.OS(f), nil)
-	if err == nil && errors.Is(report.Err, cryptfile.ErrNewerFormat) {
-		err = report.Err
-	}
-	if err != nil || !report.HasHeader {
-		return nil, err
-	}
-	return &report.Header, nil
 }

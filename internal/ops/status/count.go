@@ -1,12 +1,9 @@
 package status
 
 import (
-	"errors"
-	"io/fs"
+	"context"
 	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/store"
@@ -55,11 +52,9 @@ func (r *Report) count(s *store.Store) error {
 		r.Generations[i].Usage = &Usage{}
 	}
 	linked := map[inode]bool{}
-	err := s.Walk(func(e *store.Entry, err error) error {
-		if err != nil {
+	err := store.HeaderScan{}.Run(context.Background(), s.Data(), func(e *store.Scanned) error {
+		if !e.IsRegular() {
 			r.Total.Unreadable++
-		}
-		if err != nil || !e.IsRegular() {
 			return nil
 		}
 		if e.Stat.Nlink > 1 {
@@ -83,14 +78,11 @@ func (r *Report) count(s *store.Store) error {
 	return err
 }
 
-func (r *Report) countFile(e *store.Entry) {
-	file, err := inspect(e)
-	if errors.Is(err, fs.ErrNotExist) {
-		return // deleted through the mount just now
-	}
+func (r *Report) countFile(e *store.Scanned) {
+	file := e.Report
 	r.Total.add(cryptfile.PlainSize(e.Stat.Size))
 	switch {
-	case err != nil, file.Err != nil, file.HasHeader && r.Volume != keys.ID{} && file.Header.Volume != r.Volume:
+	case e.Err != nil && e.Stat.Size > 0, file.Err != nil, file.HasHeader && r.Volume != keys.ID{} && file.Header.Volume != r.Volume:
 		r.Total.Unreadable++
 	case !file.HasHeader:
 		r.Total.Headerless++
@@ -100,18 +92,6 @@ func (r *Report) countFile(e *store.Entry) {
 			r.setCipher(file.Header.Cipher)
 		}
 	}
-}
-
-func inspect(e *store.Entry) (cryptfile.Report, error) {
-	if e.Stat.Size == 0 {
-		return cryptfile.Report{}, nil
-	}
-	f, err := e.Open(unix.O_RDONLY)
-	if err != nil {
-		return cryptfile.Report{}, err
-	}
-	defer f.Close() //nolint:errcheck // only read
-	return cryptfile.Inspect(cryptfile.OS(f), nil)
 }
 
 func (r *Report) generation(id keys.ID) *Usage {
