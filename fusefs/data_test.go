@@ -130,7 +130,7 @@ func TestSharedMappings(t *testing.T) {
 	wantContent(t, v.Path("f"), want)
 }
 
-// Rules 9 and 10: such writes survive a power cut with no sync of their file.
+// Such writes survive a power cut with no sync of their file.
 func TestSynchronousWritesSurviveAPowerCut(t *testing.T) {
 	for name, flags := range map[string]int{
 		"O_SYNC": unix.O_SYNC, "O_DSYNC": unix.O_DSYNC, "O_DIRECT and O_DSYNC": unix.O_DIRECT | unix.O_DSYNC,

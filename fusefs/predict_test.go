@@ -46,7 +46,7 @@ func newTree(t *testing.T) *tree.Tree {
 	return files
 }
 
-// Rule 7: only the open File would remember that the early sync failed.
+// Only the open File would remember that the early sync failed.
 func TestAnEarlySyncKeepsItsFileOpen(t *testing.T) {
 	fs := newFileSystem(newTree(t), slog.Default())
 

@@ -24,6 +24,12 @@ type Backing interface {
 	// WriteOut sends a range to the device and waits, without flushing the
 	// device's cache. Like Sync, it may use up the report of a failed write-back.
 	WriteOut(offset, length int64) error
+	// StartWriteOut begins a WriteOut, and leaves any failure for that to report.
+	StartWriteOut(offset, length int64)
+	// AwaitThaw returns once the file system is not frozen. It changes nothing.
+	AwaitThaw()
+	// KeepCached stops what is read and written being dropped from the page cache.
+	KeepCached()
 	// SeekData and SeekHole are lseek's; they give ENXIO past the end.
 	SeekData(offset int64) (int64, error)
 	SeekHole(offset int64) (int64, error)

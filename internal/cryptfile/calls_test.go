@@ -12,6 +12,8 @@ func (s *simulator) call() (int64, error) {
 		return s.write(offset, length)
 	case n < 48 && size < s.span:
 		return s.write(size, length)
+	case n < 51:
+		return s.truncate([...]int64{0, 0, size}[s.random.IntN(3)])
 	case n < 66:
 		return s.truncate(offset)
 	case n < 71:
@@ -90,6 +92,11 @@ func (s *simulator) write(offset, length int64) (int64, error) {
 	}
 	// What a short write counted is held to the same standard as a whole one.
 	c := s.outcome(nil, success)
+	if s.emptied && c != attempted && n > 0 {
+		// The emptying is durable before anything is written.
+		s.promise.emptyingSynced()
+		s.emptied = false
+	}
 	s.promise.write(data[:n], offset, c)
 	if c == synced && n > 0 {
 		s.promise.least = max(s.promise.least, offset+int64(n))
@@ -103,8 +110,12 @@ func (s *simulator) truncate(size int64) (int64, error) {
 	s.note("truncate", size, 0, err)
 	s.promise.mayHaveSize(size)
 	if shrinks {
-		// A shrink that has returned needs no sync from the application.
+		// A shrink that has returned needs no sync from the application, unless it is to nothing.
 		c := s.outcome(err, synced)
+		if size == 0 {
+			c = s.outcome(err, done)
+			s.emptied = s.emptied || c == done
+		}
 		if s.promise.cut(size, c); c == synced {
 			s.promise.most = size
 		}

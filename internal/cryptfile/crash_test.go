@@ -105,6 +105,7 @@ func (s *saboteur) Size() (int64, error) {
 func TestSimulatorNeedsEveryRule(t *testing.T) {
 	writingHeader := func(f *File) bool { return f.headerFailed }
 	shrinking := func(f *File) bool { return f.tail == tailUncut }
+	emptied := func(f *File) bool { return f.tail == tailUnchecked && f.Size() == 0 && f.cipher != nil }
 	cleaningSlack := func(f *File) bool { return f.tail == tailDirty }
 	for _, c := range []struct {
 		name string
@@ -113,12 +114,13 @@ func TestSimulatorNeedsEveryRule(t *testing.T) {
 		want     string // in the failure
 	}{
 		{name: "control: every rule is kept"},
-		{name: "rule 1: the header is not synced", sabotage: sabotage{skipSync: writingHeader}, want: "open: "},
-		{name: "rule 2: the size is not read after a short write", sabotage: sabotage{hideShortWrite: true}, want: "write"},
-		{name: "rule 3: a shrink is not synced", sabotage: sabotage{skipSync: shrinking}, want: "power cut"},
-		{name: "rule 4: stale slack is not rewritten", sabotage: sabotage{skipWrite: cleaningSlack}, want: "byte"},
-		{name: "rule 4: rewritten slack is not synced", sabotage: sabotage{skipSync: cleaningSlack}, want: "which it may not"},
-		{name: "rule 5: a mount does not start with a sync", noSyncfs: true, want: "kill"},
+		{name: "the header is not synced", sabotage: sabotage{skipSync: writingHeader}, want: "open: "},
+		{name: "the size is not read after a short write", sabotage: sabotage{hideShortWrite: true}, want: "write"},
+		{name: "a shrink is not synced", sabotage: sabotage{skipSync: shrinking}, want: "power cut"},
+		{name: "an emptied file is not synced before its next write", sabotage: sabotage{skipSync: emptied}, want: "power cut"},
+		{name: "stale slack is not rewritten", sabotage: sabotage{skipWrite: cleaningSlack}, want: "byte"},
+		{name: "rewritten slack is not synced", sabotage: sabotage{skipSync: cleaningSlack}, want: "which it may not"},
+		{name: "a mount does not start with a sync", noSyncfs: true, want: "kill"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			s := &simulator{fsyncOnly: true, noSyncfs: c.noSyncfs, wrap: func(s *simulator) Backing {

@@ -218,6 +218,10 @@ func (d *disk) WriteOut(int64, int64) error {
 	return d.strike(false)
 }
 
+func (d *disk) StartWriteOut(int64, int64) {}
+func (d *disk) AwaitThaw()                 {}
+func (d *disk) KeepCached()                {}
+
 func (d *disk) SeekData(offset int64) (int64, error) { return d.seek(offset, false) }
 func (d *disk) SeekHole(offset int64) (int64, error) { return d.seek(offset, true) }
 

@@ -18,7 +18,7 @@ func TestAnEarlySyncStandsInOnlyForWhatItCovered(t *testing.T) {
 		{"nothing since", func(*File) {}, true, nil},
 		{"fsync covers the attributes too", func(*File) {}, false, []string{"fsync"}},
 		{"a write since", func(f *File) { mustWrite(t, f, randomBytes[:cell], 0) }, true, []string{"write 0 16", "fdatasync"}},
-		{"rule 10: a direct write to another file since", func(*File) {
+		{"a direct write to another file since", func(*File) {
 			_, err := other.Watch().WriteAt(randomBytes[:cell], 0, Direct)
 			must(t, err)
 		}, true, []string{"fdatasync"}},
@@ -36,7 +36,6 @@ func TestAnEarlySyncStandsInOnlyForWhatItCovered(t *testing.T) {
 	}
 }
 
-// Rule 7.
 func TestAFailedEarlySyncReachesTheApplication(t *testing.T) {
 	f, d := syncedFile(t, randomBytes[:100])
 	w := f.Watch()

@@ -1,7 +1,3 @@
-// Package cryptfile is one encrypted file over a backing file: its header, its
-// size, its holes, and the order of writes that keeps synced bytes safe.
-//
-// The rules that comments cite by number are those of docs/format.md.
 package cryptfile
 
 import (
@@ -22,7 +18,7 @@ const (
 )
 
 // File is an open encrypted file. It is safe for concurrent use. A stored
-// file must have at most one File that changes it (rule 8).
+// file must have at most one File that changes it, since the File holds its size and locks.
 type File struct {
 	keys Keys
 	// staged is set for a file that is thrown away after a crash, and so needs
@@ -50,6 +46,8 @@ type File struct {
 	// backing files a crash would leave.
 	broken  error
 	journal *journal // nil unless the file is being rewritten
+	// keepCached is passed on to the backing file that a rewrite brings.
+	keepCached bool
 
 	syncs syncState
 	own   Watcher
@@ -105,6 +103,15 @@ func (f *File) Header() (Header, bool) {
 	return f.header, f.cipher != nil
 }
 
+// KeepCached leaves the file's ciphertext in the page cache from now on. It is
+// for a file whose plaintext the kernel does not cache.
+func (f *File) KeepCached() {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.keepCached = true
+	f.backing.KeepCached()
+}
+
 // BadCopy says what was wrong with one copy of the header, or is nil.
 func (f *File) BadCopy() error {
 	f.mu.RLock()
@@ -114,7 +121,7 @@ func (f *File) BadCopy() error {
 
 // Unsettled reports whether the File knows of a failure that the backing file
 // no longer shows. Opening the file anew would forget it, so whoever may open
-// it again must keep this File instead (rule 7).
+// it again must keep this File instead.
 func (f *File) Unsettled() bool {
 	f.mu.RLock()
 	defer f.mu.RUnlock()

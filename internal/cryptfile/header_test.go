@@ -26,7 +26,7 @@ func resum(stored []byte, at int) {
 	binary.LittleEndian.PutUint32(stored[at+atChecksum:], crc32.Checksum(stored[at:at+atChecksum], castagnoli))
 }
 
-// withByte changes a byte in both copies and mends their checksums, but not their MACs.
+// withByte changes a byte in both copies and corrects their checksums, but not their MACs.
 func withByte(stored []byte, field int, value byte) []byte {
 	stored = slices.Clone(stored)
 	for _, at := range []int{0, secondCopy} {
@@ -114,7 +114,6 @@ func TestFilesThatAreRefused(t *testing.T) {
 	}
 }
 
-// Rule 1.
 func TestFileCutInsideItsHeaderIsEmpty(t *testing.T) {
 	stored, k := storedSample(t), testKeys(t)
 	firstLost := slices.Concat(make([]byte, secondCopy), stored[secondCopy:])
@@ -151,7 +150,7 @@ func TestUnknownReadOnlyFeatureStopsOnlyWrites(t *testing.T) {
 	wantContent(t, f, sample)
 }
 
-// FuzzHeader writes a patch over each copy of a good header, perhaps mends the
+// FuzzHeader writes a patch over each copy of a good header, perhaps corrects the
 // checksums, and cuts the file. It must be refused for a stated reason, or give
 // the true content.
 func FuzzHeader(f *testing.F) {
@@ -163,11 +162,11 @@ func FuzzHeader(f *testing.F) {
 	f.Add([]byte{0xff}, []byte{0}, uint16(atCipher), whole, true)
 	f.Add([]byte("volume"), []byte("other"), uint16(atVolume), whole, true)
 	f.Add([]byte("text"), []byte{}, uint16(copySize), uint16(600), false)
-	f.Fuzz(func(t *testing.T, first, second []byte, at, size uint16, mend bool) {
+	f.Fuzz(func(t *testing.T, first, second []byte, at, size uint16, correct bool) {
 		patched := slices.Clone(stored)
 		copy(patched[at%secondCopy:secondCopy], first)
 		copy(patched[secondCopy+at%secondCopy:HeaderSize], second)
-		if mend {
+		if correct {
 			resum(patched, 0)
 			resum(patched, secondCopy)
 		}

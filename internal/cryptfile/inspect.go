@@ -17,7 +17,7 @@ type Report struct {
 	// Header is set if HasHeader is, even where Err refuses the file.
 	Header Header
 	// Copies says what is wrong with the first and the second copy, if anything.
-	// With Err nil, a fault here is one that Repair mends.
+	// With Err nil, a fault here is one that Repair fixes.
 	Copies [2]error
 	// Err says why the file cannot be opened. It wraps ErrDamaged,
 	// ErrNotEncrypted, ErrOtherVolume, ErrMissingGeneration or ErrNewerFormat.
@@ -70,7 +70,7 @@ func Inspect(b Backing, k Keys) (Report, error) {
 	whole := same && parsed[0]
 	ours := r.Err == nil || rank(r.Err) <= rank(ErrDamaged)
 	if size <= HeaderSize && !whole && ours && unreadable == [2]error{} && onlyPieces(start) {
-		// Rule 1: a crash came before the header was synced, so before any data.
+		// The header is synced before any data, so this is a crash that came first.
 		return Report{}, nil
 	}
 	if r.Copies == [2]error{} && !same {

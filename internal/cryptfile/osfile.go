@@ -40,7 +40,7 @@ func restart(call func() error) error {
 func (o *osFile) ReadAt(p []byte, offset int64) (int, error) {
 	// The kernel caches the plaintext, so a second, encrypted copy would only
 	// halve the cache. Headers and edge cells are read again, and stay.
-	once := offset >= HeaderSize && len(p) >= 4096
+	once := offset >= HeaderSize && len(p) >= 4096 && !o.behind.keep.Load()
 	done := 0
 	for done < len(p) {
 		n, err := o.read(p[done:], offset+int64(done), once)
@@ -108,7 +108,7 @@ func (o *osFile) WriteAt(p []byte, offset int64) (int, error) {
 			done += n
 		}
 	}
-	o.behind.wrote(done)
+	o.behind.wrote(offset, int64(done))
 	return done, nil
 }
 
@@ -134,11 +134,16 @@ func (o *osFile) Allocate(mode Space, offset, length int64) error {
 }
 
 func (o *osFile) Sync(dataOnly bool) error {
-	o.behind.written.Store(0)
+	o.behind.unsent.Store(0)
+	sync := unix.Fsync
 	if dataOnly {
-		return o.writeBack(func() error { return unix.Fdatasync(o.fd) })
+		sync = unix.Fdatasync
 	}
-	return o.writeBack(func() error { return unix.Fsync(o.fd) })
+	err := o.writeBack(func() error { return sync(o.fd) })
+	if err == nil {
+		o.behind.synced()
+	}
+	return err
 }
 
 // writeBack makes a call that may report a failed write-back. The kernel keeps
@@ -157,6 +162,15 @@ func (o *osFile) WriteOut(offset, length int64) error {
 		return unix.SyncFileRange(o.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE_AND_WAIT)
 	})
 }
+
+func (o *osFile) StartWriteOut(offset, length int64) {
+	_ = unix.SyncFileRange(o.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE)
+}
+
+// AwaitThaw writes no bytes, which a frozen file system holds up like any write.
+func (o *osFile) AwaitThaw() { _, _ = unix.Pwrite(o.fd, nil, 0) }
+
+func (o *osFile) KeepCached() { o.behind.keep.Store(true) }
 
 func (o *osFile) SeekData(offset int64) (int64, error) {
 	return o.seek(offset, unix.SEEK_DATA)
@@ -178,5 +192,6 @@ func (o *osFile) Close() error {
 	// A write-back under way would keep the descriptor open past this call.
 	o.behind.mu.Lock()
 	defer o.behind.mu.Unlock()
+	o.behind.closing(o.fd)
 	return o.file.Close()
 }

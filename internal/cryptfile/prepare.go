@@ -15,7 +15,8 @@ type tailState uint8
 
 const (
 	tailClean tailState = iota
-	// tailUnchecked: the slack may be stale, and reading it will tell.
+	// tailUnchecked: the slack may be stale, and reading it will tell. An empty
+	// file's size may not be durable yet.
 	tailUnchecked
 	// tailDirty: a write to the slack failed or was not synced, so the cache may
 	// show it clean while the disk does not.
@@ -25,8 +26,8 @@ const (
 	tailUncut
 )
 
-// prepare makes the file safe to change: it has a durable header (rule 1) and
-// clean slack (rule 4).
+// prepare makes the file safe to change: it has a durable header, a durable
+// size after a shrink, and clean slack.
 func (f *File) prepare() error {
 	if err := f.writable(); err != nil {
 		return err
@@ -34,10 +35,17 @@ func (f *File) prepare() error {
 	if f.cipher == nil {
 		return f.writeHeader()
 	}
-	if f.tail == tailUncut {
-		if err := f.cut(); err != nil {
-			return err
-		}
+	var err error
+	switch {
+	case f.tail == tailUncut:
+		err = f.cut()
+	case f.tail == tailUnchecked && f.size.Load() == 0:
+		// It may have been emptied with no sync, even by an earlier File. A crash
+		// must not bring the old size back over new content.
+		err = f.durably(func() error { return nil })
+	}
+	if err != nil {
+		return err
 	}
 	if f.tail == tailClean {
 		return nil
@@ -71,7 +79,7 @@ func (f *File) writeHeader() error {
 	start := make([]byte, HeaderSize)
 	copy(start, one)
 	copy(start[secondCopy:], one)
-	// Rule 1: were data to reach the disk first, the file could never be opened.
+	// Sync it now: were data to reach the disk first, the file could never be opened.
 	err = f.durably(func() error {
 		n, err := f.backing.WriteAt(start, 0)
 		// Short of the second copy, it cannot be taken for a whole header later.
@@ -86,7 +94,7 @@ func (f *File) writeHeader() error {
 	return nil
 }
 
-// cut shortens the backing file to the size. Rule 3: until that is durable, a
+// cut shortens the backing file to the size. Until that is durable, a
 // crash brings the old size back, so nothing past the new one may be rewritten.
 func (f *File) cut() error {
 	if err := f.durably(func() error { return f.backing.Truncate(storedSize(f.size.Load())) }); err != nil {
@@ -105,8 +113,8 @@ func storedSize(size int64) int64 {
 	return size + Overhead
 }
 
-// cleanSlack carries out rule 4. The sync is needed because a later, larger
-// size may reach the disk before the slack does.
+// cleanSlack rewrites stale slack, and syncs it because a later, larger size
+// may reach the disk before the slack does.
 func (f *File) cleanSlack() error {
 	size := f.size.Load()
 	start := floorCell(size)

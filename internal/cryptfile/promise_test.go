@@ -143,3 +143,13 @@ func (p *promise) allowsRun(content []byte, at int64, held certainty) int64 {
 var zeroSector [sectorSize]byte
 
 func isZeros(run []byte) bool { return bytes.Equal(run, zeroSector[:len(run)]) }
+
+// emptyingSynced settles the last truncation to nothing.
+func (p *promise) emptyingSynced() {
+	for i := range slices.Backward(p.changes) {
+		if c := &p.changes[i]; c.from == 0 && c.to == math.MaxInt64 && c.certainty >= done {
+			c.certainty = synced
+			return
+		}
+	}
+}

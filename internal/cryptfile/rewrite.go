@@ -151,8 +151,11 @@ func (r *Rewrite) Swap(rename, settle func() error) error {
 	if err := r.apply(f.journal, f.read, nil); err != nil {
 		return err
 	}
-	if err := spare.Truncate(f.Size()); err != nil {
-		return err
+	// A truncation to the size that it has would free the space reserved past it.
+	if size := f.Size(); size != spare.Size() {
+		if err := spare.Truncate(size); err != nil {
+			return err
+		}
 	}
 	// After the last read, so that a failed write-back cannot go unseen.
 	if err := f.flushOldLocked(); err != nil {
@@ -165,6 +168,9 @@ func (r *Rewrite) Swap(rename, settle func() error) error {
 	f.cipher, spare.cipher = spare.cipher, f.cipher
 	f.header, f.tail = spare.header, min(spare.tail, tailUnchecked)
 	f.badCopy, f.headerFailed = nil, false
+	if f.keepCached {
+		f.backing.KeepCached()
+	}
 	if err := settle(); err != nil {
 		f.broken = fmt.Errorf("the file is closed until the next mount, as its directory could not be synced after a re-key (%s): %w", err.Error(), unix.EIO)
 		return f.broken

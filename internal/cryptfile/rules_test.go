@@ -72,18 +72,22 @@ func TestCallsOnTheBackingFile(t *testing.T) {
 		call func(*File) error
 		want []string
 	}{
-		{"rule 1: the header is synced first", 0, write(0, 10, Buffered), []string{"write -8192 8192", "fdatasync", "write 0 26"}},
+		{"the header is synced first", 0, write(0, 10, Buffered), []string{"write -8192 8192", "fdatasync", "write 0 26"}},
 		{"an unaligned write touches only its cells", 9000, write(30, 4, Buffered), []string{"write 16 32"}},
-		{"rule 2: data and trailer go together", 100, write(100, 50, Buffered), []string{"write 96 70"}},
-		{"rule 3: a shrink rewrites nothing", 100, func(f *File) error { return f.Truncate(40) }, []string{"truncate 56", "fdatasync"}},
-		{"rule 4: stale slack is cleaned before growth", 100, func(f *File) error { return errors.Join(f.Truncate(40), f.Truncate(90)) },
+		{"data and trailer go together", 100, write(100, 50, Buffered), []string{"write 96 70"}},
+		{"a shrink rewrites nothing", 100, func(f *File) error { return f.Truncate(40) }, []string{"truncate 56", "fdatasync"}},
+		{"emptying syncs nothing", 100, func(f *File) error { return f.Truncate(0) }, []string{"truncate 0"}},
+		{"an emptied file is synced before its next write", 100, func(f *File) error { return errors.Join(f.Truncate(0), write(0, 10, Buffered)(f)) },
+			[]string{"truncate 0", "fdatasync", "write 0 26"}},
+		{"a truncation to the same size frees what lies past it", 100, func(f *File) error { return f.Truncate(100) }, []string{"truncate 116"}},
+		{"stale slack is cleaned before growth", 100, func(f *File) error { return errors.Join(f.Truncate(40), f.Truncate(90)) },
 			[]string{"truncate 56", "fdatasync", "write 32 24", "fdatasync", "truncate 106"}},
-		{"rule 6: a punch takes whole cells", 100, func(f *File) error { return f.Punch(10, 60) }, []string{"punch 16 48", "write 0 16", "write 64 16"}},
-		{"rule 6: a punch inside a cell is a write", 100, func(f *File) error { return f.Punch(18, 5) }, []string{"write 16 16"}},
-		{"rule 6: so does zeroing", 100, func(f *File) error { return f.Zero(16, 20, true) }, []string{"zero 16 16", "write 32 16", "reserve 16 36"}},
-		{"rule 9: O_DSYNC", 100, write(0, 16, DataSync), []string{"write 0 16", "fdatasync"}},
-		{"rule 9: O_SYNC", 100, write(0, 16, FullSync), []string{"write 0 16", "fsync"}},
-		{"rule 10: O_DIRECT reaches the device, trailer and all", 100, write(100, 16, Direct), []string{"write 96 36", "write out 96 48"}},
+		{"a punch takes whole cells", 100, func(f *File) error { return f.Punch(10, 60) }, []string{"punch 16 48", "write 0 16", "write 64 16"}},
+		{"a punch inside a cell is a write", 100, func(f *File) error { return f.Punch(18, 5) }, []string{"write 16 16"}},
+		{"zeroing takes whole cells too", 100, func(f *File) error { return f.Zero(16, 20, true) }, []string{"zero 16 16", "write 32 16", "reserve 16 36"}},
+		{"O_DSYNC", 100, write(0, 16, DataSync), []string{"write 0 16", "fdatasync"}},
+		{"O_SYNC", 100, write(0, 16, FullSync), []string{"write 0 16", "fsync"}},
+		{"O_DIRECT reaches the device, trailer and all", 100, write(100, 16, Direct), []string{"write 96 36", "write out 96 48"}},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			f, _ := syncedFile(t, randomBytes[:c.size])
@@ -121,7 +125,6 @@ func failNextSync(d *disk, callsBefore int) {
 	d.fault = fault{after: callsBefore, calls: 1, err: unix.EIO}
 }
 
-// Rule 7.
 func TestFailedSyncSticksUntilReported(t *testing.T) {
 	f, d := syncedFile(t, randomBytes[:100])
 	first, second := f.Watch(), f.Watch()
@@ -203,7 +206,6 @@ func (c *cappedBacking) WriteAt(p []byte, offset int64) (int, error) {
 	return n, err
 }
 
-// Rule 2.
 func TestFullDiskLeavesWholeBlocks(t *testing.T) {
 	const block = tweak.BlockSize
 	b := &cappedBacking{Backing: realBacking(t), limit: HeaderSize + 3*block}
@@ -222,7 +224,7 @@ func TestFullDiskLeavesWholeBlocks(t *testing.T) {
 	wantContent(t, f, randomBytes[:5*block])
 }
 
-// Rule 8. Writers own alternate bytes, so each of their writes rewrites a shared cell.
+// Writers own alternate bytes, so each of their writes rewrites a shared cell.
 func TestConcurrentWritersShareCells(t *testing.T) {
 	const size, rounds = 2 * cell, 100
 	f := mustOpen(t, realBacking(t))
@@ -262,7 +264,6 @@ func (h *syncHook) Sync(dataOnly bool) error {
 	return err
 }
 
-// Rule 8.
 func TestWritesGoOnDuringASync(t *testing.T) {
 	f, d := syncedFile(t, randomBytes[:100])
 	f.backing = &syncHook{Backing: d, during: func() {

@@ -22,9 +22,9 @@ const (
 // A simulator plays an application against a File on a disk that fails, and
 // holds the file to its promise. One seed gives one run.
 type simulator struct {
-	// wrap, if set, stands between the File and the disk, to take a rule away.
+	// wrap, if set, stands between the File and the disk, to take a precaution away.
 	wrap func(*simulator) Backing
-	// noSyncfs leaves out the sync with which a mount starts (rule 5).
+	// noSyncfs leaves out the sync with which a mount starts.
 	noSyncfs bool
 	// fsyncOnly keeps the application from fdatasync, so that each one the disk
 	// sees is the File's own.
@@ -39,6 +39,8 @@ type simulator struct {
 	span        int64 // offsets stay below this
 	// heardOf is disk.failedSyncs when the application last learnt of a failure.
 	heardOf int
+	// emptied is set from a truncation to nothing until the next write or power cut.
+	emptied bool
 
 	log             []step
 	content, reread []byte
@@ -80,6 +82,7 @@ func (s *simulator) run(seed uint64, k Keys) error {
 	}
 	newDisk(s.random).cutPower(s.disk)
 	s.promise.reset(nil)
+	s.emptied = false
 	// Small files meet more edges; large ones cross pages and blocks.
 	s.span = [...]int64{40, 100, 100, 600, 600, 600, 1100, 1100, 1100, 1600, 1600, 3 * tweak.BlockSize}[s.random.IntN(12)]
 
@@ -235,6 +238,7 @@ func (s *simulator) cutPower() error {
 		if others == 0 {
 			s.note("recovered", 0, 0, nil)
 			s.promise.reset(s.content)
+			s.emptied = false
 			return nil
 		}
 		if err := s.checkWritable(); err != nil {

@@ -1,6 +1,7 @@
 package cryptfile
 
-// Truncate sets the size. A shrink is durable when it returns.
+// Truncate sets the size. A shrink is durable when it returns, unless it is to
+// nothing. Space that is reserved past the size is freed, unless the file grows.
 func (f *File) Truncate(size int64) error {
 	if err := checkRange(size, 0); err != nil {
 		return err
@@ -10,15 +11,31 @@ func (f *File) Truncate(size int64) error {
 	if err := f.writable(); err != nil {
 		return err
 	}
-	if size < f.size.Load() {
-		return f.shrink(size)
+	switch now := f.size.Load(); {
+	case size > now:
+		return f.grow(size)
+	case size == now:
+		return f.freePastEnd()
 	}
-	return f.grow(size)
+	return f.shrink(size)
+}
+
+func (f *File) freePastEnd() error {
+	if f.tail == tailUncut {
+		return f.cut()
+	}
+	stored, err := f.backing.Size()
+	if err != nil {
+		return err
+	}
+	defer f.changes.Add(1)
+	f.journal.reshaped(reshape{shrink: true, offset: f.size.Load()})
+	return f.backing.Truncate(stored)
 }
 
 func (f *File) shrink(size int64) error {
 	known := f.tail <= tailUnchecked && f.syncs.cacheIsTrue()
-	err := f.durably(func() error {
+	cut := func() error {
 		if err := f.backing.Truncate(storedSize(size)); err != nil {
 			// The call may have failed after it took effect.
 			if stored, statErr := f.backing.Size(); statErr != nil || PlainSize(stored) >= f.size.Load() {
@@ -29,11 +46,19 @@ func (f *File) shrink(size int64) error {
 		f.size.Store(size)
 		f.tail = tailUncut
 		return nil
-	})
+	}
+	var err error
+	if size == 0 && known {
+		// Most emptied files are deleted next. For the others, prepare syncs.
+		err = cut()
+		f.changes.Add(1)
+	} else {
+		err = f.durably(cut)
+	}
 	if err != nil {
 		return err
 	}
-	// Rule 3: the slack is left as it is until the next change.
+	// The slack is left as it is until the next change.
 	if f.tail = tailDirty; known {
 		f.tail = tailUnchecked
 	}
@@ -111,7 +136,7 @@ func (f *File) reshape(r reshape, keepSize bool) error {
 func (f *File) changeSpace(r reshape) error {
 	end := r.offset + r.length
 	if r.mode != Reserve {
-		// Rule 6: raw zeros in part of a cell would decrypt to noise.
+		// Only whole cells: raw zeros in part of one would decrypt to noise.
 		first, last := ceilCell(r.offset), floorCell(end)
 		if first < last {
 			if err := f.backing.Allocate(r.mode, HeaderSize+first, last-first); err != nil {

@@ -46,7 +46,7 @@ func (h halvingFile) WriteAt(p []byte, offset int64) (int, error) {
 	return cell/2 + n, err
 }
 
-// Rule 8, on both sides of a stripe's edge. Half a cell would decrypt to noise.
+// On both sides of a stripe's edge. Half a cell would decrypt to noise.
 func TestAReaderNeverSeesHalfACell(t *testing.T) {
 	const start, size, rounds = stripeSize - cell - 3, 2*cell + 6, 2000
 	f := mustOpen(t, halvingFile{realBacking(t)})

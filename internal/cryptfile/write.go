@@ -49,7 +49,7 @@ func (f *File) writeChunk(buf *chunkBuffer, p []byte, offset int64) (int, error)
 	}
 	grows := end > f.size.Load()
 	if grows {
-		// Rule 2: the data and the trailer go in one write.
+		// The size comes from the stored size, so data and trailer go in one write.
 		cells := len(out)
 		out = buf[:end+TrailerSize-start]
 		clear(out[cells:])
@@ -97,7 +97,7 @@ func (f *File) seal(out, p []byte, offset int64) error {
 //
 // The kernel stops at a page boundary, which leaves the content 16 bytes short
 // of one. Databases' tools refuse such a file, so the unacknowledged part of a
-// block is cut off again, as an ordinary shrink (rule 3).
+// block is cut off again, as an ordinary shrink.
 func (f *File) settleShortExtension(offset int64) {
 	before := f.size.Load()
 	f.tail = tailDirty

@@ -4,22 +4,45 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// writeBehindAfter is how much may be written to a file, with no sync, before
-// its pages are sent on their way to the device.
-const writeBehindAfter = 2 << 20
+const (
+	// writeBehindAfter is how much may be written to a file, with no sync, before
+	// its pages are sent on their way to the device.
+	writeBehindAfter = 2 << 20
+	// Less than that is dropped from the cache after a sync too, if it is at least
+	// leastDropped, but only once in dropInterval: a log syncs all the time.
+	leastDropped = 64 << 10
+	dropInterval = time.Second
+)
 
-// writeBehind starts a file's write-back early. A database paces its own with
-// sync_file_range, which never reaches a FUSE daemon, so a checkpoint's pages
-// would pile up until its fsync, and stall the WAL's behind them.
+var (
+	cachePage = int64(os.Getpagesize())
+	started   = time.Now()
+)
+
+// writeBehind starts a file's write-back early, and drops the ciphertext that
+// has reached the device, since the kernel caches the plaintext.
+//
+// A database paces its own write-back with sync_file_range, which never reaches
+// a FUSE daemon, so a checkpoint's pages would pile up until its fsync, and
+// stall the WAL's behind them.
 type writeBehind struct {
-	written   atomic.Int64 // since the last sync or write-back
-	queued    atomic.Bool
-	streaming atomic.Bool // whether the last write was large
-	file      *os.File
+	file *os.File
+	// keep is set if the ciphertext is the only cached copy.
+	keep atomic.Bool
+
+	unsent    atomic.Int64 // bytes since the last sync or write-back
+	cached    atomic.Int64 // bytes since the last drop
+	nextDrop  atomic.Int64 // as a time since started
+	streaming atomic.Bool  // whether the last write was large
+	// partial is set by a write to part of a page. Such a file's pages stay, or
+	// each of its writes would first have to read the disk.
+	partial atomic.Bool
+	queued  atomic.Bool
 
 	// mu is held for reading while pages are sent or dropped.
 	mu sync.RWMutex
@@ -31,15 +54,35 @@ var writeBehindQueue = sync.OnceValue(func() chan<- *writeBehind {
 	queue := make(chan *writeBehind, 256)
 	go func() {
 		for w := range queue {
-			w.start()
+			w.run()
 		}
 	}()
 	return queue
 })
 
-func (w *writeBehind) wrote(n int) {
-	w.streaming.Store(n >= streamSize)
-	if w.written.Add(int64(n)) < writeBehindAfter || w.queued.Swap(true) {
+func (w *writeBehind) wrote(offset, length int64) {
+	w.streaming.Store(length >= streamSize)
+	if rest := length % cachePage; offset%cachePage != 0 || rest != 0 && rest != TrailerSize {
+		w.partial.Store(true)
+	}
+	w.cached.Add(length)
+	if w.unsent.Add(length) >= writeBehindAfter {
+		w.enqueue()
+	}
+}
+
+// synced is called after a good sync, when the pages are clean.
+func (w *writeBehind) synced() {
+	cached, next := w.cached.Load(), w.nextDrop.Load()
+	// What a checkpoint syncs may have been written before the file was opened.
+	worthwhile := cached >= leastDropped || cached == 0 && next == 0
+	if !w.keep.Load() && (cached >= writeBehindAfter || worthwhile && int64(time.Since(started)) >= next) {
+		w.enqueue()
+	}
+}
+
+func (w *writeBehind) enqueue() {
+	if w.queued.Swap(true) {
 		return
 	}
 	select {
@@ -49,23 +92,51 @@ func (w *writeBehind) wrote(n int) {
 	}
 }
 
-func (w *writeBehind) start() {
-	w.written.Store(0)
-	w.queued.Store(false)
+func (w *writeBehind) run() {
 	w.mu.RLock()
 	defer w.mu.RUnlock()
+	send := w.unsent.Load() >= writeBehindAfter
+	if send {
+		w.unsent.Store(0)
+	}
+	w.queued.Store(false)
 	conn, err := w.file.SyscallConn()
 	if err != nil {
 		return
 	}
 	// All of this is advice, and does nothing once the file is closed.
 	_ = conn.Control(func(fd uintptr) {
-		// Without a wait, this leaves a failure for the next sync to report.
-		_ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
-		// A stream does not come back to its pages, and is faster if it can use
-		// their memory again. Small writes would only have to allocate them anew.
-		if w.streaming.Load() {
-			_ = unix.Fadvise(int(fd), HeaderSize, 0, unix.FADV_DONTNEED)
+		if send {
+			// Without a wait, this leaves a failure for the next sync to report.
+			_ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 		}
+		w.drop(int(fd))
 	})
+}
+
+// closing drops what no later round will. It needs mu. A small file that was
+// never synced is left alone, since a drop would start its write-back.
+func (w *writeBehind) closing(fd int) {
+	sent := w.cached.Load() - w.unsent.Load()
+	if !w.queued.Load() && sent < leastDropped && w.nextDrop.Load() == 0 {
+		return
+	}
+	// A deleted file's pages go with it, and need not be written.
+	if st := new(unix.Stat_t); unix.Fstat(fd, st) == nil && st.Nlink > 0 {
+		w.drop(fd)
+	}
+}
+
+// drop evicts the clean pages, except for the header and the last page, which
+// the next open and the next append read.
+func (w *writeBehind) drop(fd int) {
+	w.cached.Store(0)
+	w.nextDrop.Store(int64(time.Since(started) + dropInterval))
+	var st unix.Stat_t
+	if w.partial.Swap(false) && !w.streaming.Load() || w.keep.Load() || unix.Fstat(fd, &st) != nil {
+		return
+	}
+	if end := (st.Size - 2*cell) &^ (cachePage - 1); end > HeaderSize {
+		_ = unix.Fadvise(fd, HeaderSize, end-HeaderSize, unix.FADV_DONTNEED) // only advice
+	}
 }
