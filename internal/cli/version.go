@@ -1,20 +1,29 @@
 package cli
 
-import "runtime/debug"
+import (
+	"regexp"
+	"runtime/debug"
+)
 
-// version is set for a release with
+// release is the version of this source. scripts/package.sh reads this line.
+const release = "0.2.0"
+
+// version replaces it in a build with
 //
 //	-ldflags "-X github.com/tdefs/tdefs/internal/cli.version=1.2.3"
 var version string
 
-// Version returns the release's version, or else the one that the Go
-// toolchain recorded in the binary.
+// Version returns the version that the build was given, or else the tag that it
+// was built from, or else the source's own.
 func Version() string {
 	if version != "" {
 		return version
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
-		return info.Main.Version
+	// Between tags, the Go toolchain makes a version up, with a date and a commit.
+	if info, ok := debug.ReadBuildInfo(); ok {
+		if tag := regexp.MustCompile(`^v(\d+\.\d+\.\d+)$`).FindStringSubmatch(info.Main.Version); tag != nil {
+			return tag[1]
+		}
 	}
-	return "devel"
+	return release
 }
