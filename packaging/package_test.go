@@ -5,7 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -14,7 +14,8 @@ import (
 )
 
 var sharedFiles = []string{
-	"/usr/bin/tdefs", "/usr/bin/tdefs-archive-wal", "/usr/bin/tdefs-basebackup",
+	"/usr/bin/tdefs", "/usr/bin/tdefs-archive-wal", "/usr/bin/tdefs-basebackup", "/usr/bin/tdefs-watch-postgres",
+	"/etc/needrestart/conf.d/tdefs.conf",
 	"/usr/lib/systemd/system/tdefs@.service", "/usr/lib/systemd/system/tdefs-docker-plugin.service",
 	"/usr/share/tdefs/postgresql-drop-in.conf", "/usr/share/tdefs/example.conf",
 	"/usr/share/man/man1/tdefs.1.gz", "/usr/share/doc/tdefs/docs/production.md",
@@ -25,7 +26,7 @@ func TestPackages(t *testing.T) {
 	testenv.NeedProgram(t, "dpkg-deb")
 	testenv.NeedProgram(t, "rpmbuild")
 	out := filepath.Join(testenv.TempDir(t), "a folder")
-	// Not testenv.Run, whose patience is too short for two cold builds on a busy machine.
+	// Not testenv.Run, whose timeout is too short for two cold builds on a busy machine.
 	if output, err := exec.Command(testenv.Source(t, "scripts/package.sh"), "--version", "v1.2.3", "--out", out).CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, output)
 	}
@@ -56,17 +57,13 @@ func TestPackages(t *testing.T) {
 		}
 	}
 
-	t.Run("the installed deb, by the production page", func(t *testing.T) {
+	t.Run("install, upgrade and remove the deb", func(t *testing.T) {
 		testenv.NeedPostgres(t, 15)
-		for _, program := range []string{"pg_createcluster", "swtpm", "tpm2_flushcontext", "systemd-analyze", "rsync", "curl", "man"} {
-			testenv.NeedProgram(t, program)
-		}
+		testenv.NeedProgram(t, "systemd-analyze")
+		testenv.NeedProgram(t, "man")
 		dir := testenv.TempDir(t)
-		arch := strings.TrimSpace(testenv.Run(t, "dpkg", "--print-architecture"))
-		testenv.Run(t, "cp", filepath.Join(out, "tdefs_1.2.3_"+arch+".deb"), filepath.Join(dir, "tdefs.deb"))
-		page := strings.Replace(commandBlocks(t, "docs/production.md"), "NAME=main", "NAME=shop", 1)
-		testenv.Must(t, os.WriteFile(filepath.Join(dir, "page.sh"), []byte(page), 0o644))
-		script, err := os.ReadFile("testdata/production.sh")
+		testenv.Run(t, "cp", filepath.Join(out, "tdefs_1.2.3_"+runtime.GOARCH+".deb"), filepath.Join(dir, "tdefs.deb"))
+		script, err := os.ReadFile("testdata/install.sh")
 		testenv.Must(t, err)
 
 		r := inSandbox(t, dir, "exec 2>&1\n"+string(script))
@@ -86,16 +83,10 @@ func expectFiles(t *testing.T, name, list, zsh string) {
 	}
 }
 
-var commandBlock = regexp.MustCompile("(?s)```sh\n(.*?)```")
-
-func commandBlocks(t *testing.T, page string) string {
-	text, err := os.ReadFile(testenv.Source(t, page))
-	testenv.Must(t, err)
-	var script strings.Builder
-	for _, match := range commandBlock.FindAllSubmatch(text, -1) {
-		script.Write(match[1])
+func TestAPlainBuildPrintsTheRelease(t *testing.T) {
+	if got := testenv.Tdefs(t, "--version"); got != "tdefs version 0.2.0\n" {
+		t.Errorf("got %q", got)
 	}
-	return script.String()
 }
 
 func TestPackageScriptRefusesBadArguments(t *testing.T) {

@@ -13,25 +13,17 @@ import (
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
-// TestMain lets the test binary play two other parts, by the name that it is run under.
+// TestMain lets the test binary start the sandbox, when it is run under that name.
 func TestMain(m *testing.M) {
-	var err error
-	switch filepath.Base(os.Args[0]) {
-	case "sandbox":
-		err = enterSandbox(os.Args[1])
-	case "systemctl":
-		err = systemctl(os.Args[1], os.Args[2:])
-	default:
-		testenv.Main(m)
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, os.Args[0]+":", err)
+	if os.Args[0] == "sandbox" {
+		fmt.Fprintln(os.Stderr, "sandbox:", enterSandbox(os.Args[1]))
 		os.Exit(1)
 	}
+	testenv.Main(m)
 }
 
 // sandboxStart gives the sandbox a system that it may change, in which the
-// machine's own clusters, volumes and services cannot be seen.
+// machine's own volumes and services cannot be seen.
 const sandboxStart = `
 set -euo pipefail
 mount --make-rprivate /
@@ -44,11 +36,10 @@ for dir in etc usr var; do
 done
 mount -t tmpfs -o mode=755 tmpfs /run
 mount -t tmpfs tmpfs /dev/shm
-for dir in /etc/postgresql /etc/tdefs /etc/credstore.encrypted /var/lib/postgresql /var/lib/tdefs; do
+for dir in /etc/tdefs /var/lib/tdefs; do
 	mkdir -p $dir private$dir
 	mount --bind private$dir $dir
 done
-chown postgres: /etc/postgresql /var/lib/postgresql
 set -x
 `
 
@@ -60,7 +51,6 @@ func inSandbox(t *testing.T, dir, script string) testenv.Result {
 	testenv.NeedFUSE(t)
 	self, err := os.Executable()
 	testenv.Must(t, err)
-	testenv.Run(t, "install", "-D", self, filepath.Join(dir, "bin", "systemctl"))
 	file := filepath.Join(dir, "script.sh")
 	testenv.Must(t, os.WriteFile(file, []byte(sandboxStart+script), 0o644))
 
@@ -73,22 +63,10 @@ func inSandbox(t *testing.T, dir, script string) testenv.Result {
 	})
 }
 
-// enterSandbox brings up the new network's loopback, and becomes the script.
+// enterSandbox becomes the script.
 func enterSandbox(script string) error {
 	if os.Getpid() != 1 {
 		return fmt.Errorf("not in new namespaces, so %s would change the machine", script)
-	}
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	request, err := unix.NewIfreq("lo")
-	if err != nil {
-		return err
-	}
-	request.SetUint16(unix.IFF_UP)
-	if err := unix.IoctlIfreq(socket, unix.SIOCSIFFLAGS, request); err != nil {
-		return err
 	}
 	return syscall.Exec("/bin/bash", []string{"bash", script}, os.Environ())
 }

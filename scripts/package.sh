@@ -3,8 +3,9 @@
 #
 #   scripts/package.sh [--version 1.2.3] [--out DIR] [--arch amd64|arm64] [--format deb|rpm]
 #
-# By default: the version of the last tag, ./dist, both architectures and both
-# formats. It needs Go, dpkg-deb for .deb and rpmbuild for .rpm, but not root.
+# By default: the version in internal/cli/version.go, ./dist, both architectures and both
+# formats. It needs what scripts/build.sh needs, dpkg-deb for .deb and rpmbuild
+# for .rpm, but not root.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 . "$(dirname "$0")/env.sh"
@@ -33,10 +34,7 @@ while [ $# -gt 0 ]; do
 done
 [ -n "${rpm_arch[${arches[0]}]:-}" ] || usage "unknown architecture ${arches[0]}"
 [ -n "${builder[${formats[0]}]:-}" ] || usage "unknown format ${formats[0]}"
-if [ -z "$version" ]; then
-	# v1.2.3-4-gabcdef becomes 1.2.3+4+gabcdef: rpm allows no hyphen.
-	version=$(git -C "$TDEFS_SOURCE" describe --tags --match 'v[0-9]*' 2>/dev/null | tr - +) || version=0.0.0
-fi
+[ -n "$version" ] || version=$(sed -n 's/^const release = "\(.*\)"$/\1/p' "$TDEFS_SOURCE/internal/cli/version.go")
 version=${version#v}
 [[ $version =~ ^[0-9][0-9A-Za-z.+~]*$ ]] || usage "a version starts with a digit and holds only letters, digits and . + ~"
 for format in "${formats[@]}"; do
@@ -58,7 +56,9 @@ lay_out() {
 	install -D "$binary" "$tree/usr/bin/tdefs"
 	install -D -m 644 -t "$tree/usr/lib/systemd/system" packaging/systemd/*.service packaging/docker/*.service
 	install -D -m 644 -t "$share/tdefs" packaging/systemd/*.conf
-	install -t "$tree/usr/bin" packaging/backup/tdefs-*
+	install -t "$tree/usr/bin" packaging/backup/tdefs-* packaging/patroni/tdefs-*
+	install -D -m 644 packaging/needrestart.conf "$tree/etc/needrestart/conf.d/tdefs.conf"
+	install -d "$tree/usr/lib/tdefs"
 	install -D -m 644 LICENSE "$share/doc/tdefs/copyright"
 	cp --parents --no-preserve=mode -t "$share/doc/tdefs" ./*.md docs/*.md
 	gzip -9n <"$work/generated/tdefs.1" >"$share/man/man1/tdefs.1.gz"
@@ -70,8 +70,9 @@ build_deb() {
 	local arch=$1 tree=$2 size
 	install -D -m 644 "$work/generated/tdefs.zsh" "$tree/usr/share/zsh/vendor-completions/_tdefs"
 	size=$(du -sk --apparent-size "$tree" | cut -f1)
-	install -D packaging/reload-units.sh "$tree/DEBIAN/postinst"
-	install -D packaging/reload-units.sh "$tree/DEBIAN/postrm"
+	install -D packaging/after-install.sh "$tree/DEBIAN/postinst"
+	install -D packaging/after-remove.sh "$tree/DEBIAN/postrm"
+	echo /etc/needrestart/conf.d/tdefs.conf >"$tree/DEBIAN/conffiles"
 	sed "s/@VERSION@/$version/; s/@ARCH@/$arch/; s/@SIZE@/$size/" packaging/deb/control >"$tree/DEBIAN/control"
 	(cd "$tree" && find usr -type f -exec md5sum {} + | sort -k 2 >DEBIAN/md5sums)
 	dpkg-deb --root-owner-group -Zgzip -z6 --build "$tree" "$work/out/tdefs_${version}_$arch.deb" >/dev/null
@@ -81,7 +82,7 @@ build_rpm() {
 	local arch=${rpm_arch[$1]} tree=$2
 	install -D -m 644 "$work/generated/tdefs.zsh" "$tree/usr/share/zsh/site-functions/_tdefs"
 	# A spec cannot quote the checkout's path, which may hold spaces.
-	cp packaging/reload-units.sh packaging/rpm/tdefs.spec "$work"
+	cp packaging/after-*.sh packaging/rpm/tdefs.spec "$work"
 	rpmbuild --quiet -bb --target "$arch-linux" --define "_topdir $work/rpm" --define "_dbpath $work/rpm/db" \
 		--define '_binary_payload w6.gzdio' --define "tdefs_version $version" \
 		--define "tdefs_tree $tree" --define "tdefs_packaging $work" "$work/tdefs.spec" >/dev/null

@@ -12,7 +12,7 @@ Release: 1
 Summary: Transparent data encryption for databases
 License: Apache-2.0
 Requires: fuse3
-Recommends: rsync
+Recommends: procps-ng, rsync
 AutoReqProv: no
 
 %description
@@ -22,16 +22,18 @@ and encrypts what it stores.
 %install
 cp -a '%{tdefs_tree}/.' '%{buildroot}'
 
-%post -f %{tdefs_packaging}/reload-units.sh
+%post -f %{tdefs_packaging}/after-install.sh
 
-%postun -f %{tdefs_packaging}/reload-units.sh
+%postun -f %{tdefs_packaging}/after-remove.sh
 
 %files
 %dir /etc/tdefs
 %dir /var/lib/tdefs
 /usr/bin/tdefs*
 /usr/lib/systemd/system/*
+/usr/lib/tdefs
 /usr/share/tdefs
+%config(noreplace) /etc/needrestart/conf.d/tdefs.conf
 /usr/share/bash-completion/completions/tdefs
 /usr/share/zsh/site-functions/_tdefs
 /usr/share/fish/vendor_completions.d/tdefs.fish

@@ -1,0 +1,146 @@
+//go:build guest
+
+package packaging
+
+import (
+	"testing"
+	"time"
+
+	"github.com/tdefs/tdefs/internal/dev/testenv"
+	"github.com/tdefs/tdefs/internal/dev/vm"
+)
+
+// server is a guest with the package installed.
+type server struct {
+	*vm.Guest
+	t *testing.T
+}
+
+func newServer(t *testing.T, options vm.Options) server {
+	s := server{vm.Boot(t, options), t}
+	s.build("0.2.0")
+	s.Run("dpkg --install " + vm.ShareDir + "/tdefs_0.2.0_amd64.deb")
+	return s
+}
+
+// newCluster is a server with a cluster that has been through the guide's steps 2 to 4.
+func newCluster(t *testing.T, memoryMiB int) server {
+	s := newServer(t, vm.Options{TPM: true, MemoryMiB: memoryMiB})
+	s.step("make a plain cluster", "make_cluster")
+	s.step("encrypt it", guide(t, "sh", "2.", "3.", "4."))
+	return s
+}
+
+func (s server) build(version string) {
+	testenv.Run(s.t, testenv.Source(s.t, "scripts/package.sh"), "--version", version, "--arch", "amd64", "--format", "deb", "--out", s.Share)
+}
+
+// step runs a script with the guide's variables and the functions of testdata/guest.sh.
+func (s server) step(name, script string) string {
+	s.t.Helper()
+	return s.stepFor(testenv.Timeout, name, script)
+}
+
+func (s server) stepFor(limit time.Duration, name, script string) string {
+	s.t.Helper()
+	began := time.Now()
+	out := s.RunFor(limit, guide(s.t, "sh", "1.")+". "+vm.SourceDir+"/packaging/testdata/guest.sh\nset -x\n"+script)
+	s.t.Logf("%s: %.0f s", name, time.Since(began).Seconds())
+	return out
+}
+
+// TestGuestGuide follows the production guide from its first step to leaving tdefs.
+func TestGuestGuide(t *testing.T) {
+	s := newCluster(t, 0)
+	s.step("load it", "start_load")
+	s.Reboot()
+	s.step("after a reboot", `
+		check_data
+		journalctl -b -1 -u tdefs@$VOLUME | grep 'Deactivated successfully'
+		not grep 'not properly shut down' $DATA/log/*
+		[ $(daemon $MOUNT leases) -gt 0 ]
+		[ "$(daemon $MOUNT 'hardening | all')" = true ]`)
+	s.step("audit, monitor and back up", guide(t, "sh", "5.", "6.", "7.")+`
+		tdefs audit $DATA | grep 'leaks: 0, unsafe settings: 0'
+		not sql "SELECT 'a-secret-row'::int"
+		await grep -rq a-secret-row $DATA/log
+		archives
+		not grep -rl a-secret-row /var/lib/tdefs /var/lib/postgresql /var/log $BACKUPS
+		start_load`)
+	s.CutPower()
+	s.Start()
+	s.step("after a power cut under load", "check_data; archives; grep 'not properly shut down' $DATA/log/*")
+	s.step("leave", guide(t, "sh", "Leave")+`
+		check_data
+		not findmnt --types fuse.tdefs
+		dpkg --purge tdefs
+		systemctl restart $UNIT
+		[ "$(sql 'SHOW data_directory'),$(sql 'SHOW archive_mode')" = $OLD,off ]
+		not grep tdefs /var/log/postgresql/*.log`)
+	s.PowerOff()
+}
+
+// TestGuestFaults upgrades and kills tdefs under a loaded database.
+func TestGuestFaults(t *testing.T) {
+	s := newCluster(t, 0)
+	s.step("kill each process, and reload", `
+		start_load
+		postmaster >/run/postmaster
+		for process in pid keeper_pid pid keeper_pid; do
+			replace $MOUNT $process
+			load_goes_on
+		done
+		pid=$(daemon $MOUNT pid)
+		systemctl reload tdefs@$VOLUME
+		[ $(daemon $MOUNT pid) != $pid ]
+		load_goes_on`)
+
+	s.build("0.2.1")
+	s.step("upgrade the package", `
+		DEBIAN_FRONTEND=noninteractive NEEDRESTART_MODE=a apt-get install -y /host/share/tdefs_0.2.1_amd64.deb
+		for point in $MOUNT $MOUNT-wal; do
+			[ $(daemon $point version) = 0.2.1 ]
+			grep tdefs@ /proc/$(daemon $point pid)/cgroup
+			grep tdefs@ /proc/$(daemon $point keeper_pid)/cgroup
+		done
+		load_goes_on
+		[ $(postmaster) = $(cat /run/postmaster) ]
+		is tdefs@$VOLUME NRestarts 0
+		# The control: without the package's settings, needrestart would restart the database.
+		rm /etc/needrestart/conf.d/tdefs.conf
+		needrestart -b -l >/run/needrestart
+		grep $UNIT /run/needrestart`)
+
+	for _, fault := range []struct{ name, command string }{
+		{"kill every process", "systemctl kill --signal STOP tdefs@$VOLUME; systemctl kill --signal KILL tdefs@$VOLUME"},
+		{"abort the connection", "echo 1 >/sys/fs/fuse/connections/$(mountpoint -d $MOUNT | cut -d: -f2)/abort"},
+	} {
+		// The load runs during the first, and the server is idle during the second.
+		s.step(fault.name, `
+			old=$(postmaster)
+			`+fault.command+`
+			await not test -e /proc/$old
+			stop_load
+			check_data`)
+	}
+
+	s.step("lose the archive's volume", `
+		old=$(postmaster)
+		systemctl stop tdefs@$VOLUME-wal
+		not curl --fail --silent http://127.0.0.1:9734/health
+		systemctl start tdefs@$VOLUME-wal
+		systemctl kill --signal STOP tdefs@$VOLUME-wal; systemctl kill --signal KILL tdefs@$VOLUME-wal
+		archives
+		[ $(postmaster) = $old ]`)
+	s.step("stop a busy mount", `
+		kill -KILL $(daemon $MOUNT keeper_pid)
+		systemctl stop $UNIT
+		(cd $MOUNT && touch /run/busy && exec sleep 5) &
+		await test -e /run/busy
+		timeout 120 systemctl stop tdefs@$VOLUME
+		not findmnt $MOUNT
+		is tdefs@$VOLUME ActiveState inactive
+		systemctl start $UNIT
+		systemd-run -q --working-directory $MOUNT bash -c 'trap "sleep 15; exit" TERM; sleep 1000 & wait'`)
+	s.PowerOff()
+}
