@@ -54,7 +54,7 @@ func (u *Unlocked) Restore(ctx context.Context, path string, approve func(presen
 			return "", err
 		}
 	}
-	return kept, file.replace(u.data)
+	return kept, u.commit(file, Change{Before: present, After: u.Keyring, Restored: true})
 }
 
 // keep copies the keyring durably, unless it is missing or empty. The copy is

@@ -21,6 +21,7 @@ type Unlocked struct {
 	slot        string
 	set         *Set
 	credentials func() credentials // a function, which fmt cannot look into
+	observer    func(Change)
 }
 
 // New returns the keyring of a new volume, with one generation and one slot,
@@ -123,6 +124,6 @@ func (u *Unlocked) Reload() error {
 	if err != nil {
 		return err
 	}
-	*u = *fresh
+	u.become(fresh)
 	return nil
 }

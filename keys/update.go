@@ -46,10 +46,10 @@ func (u *Unlocked) Update(ctx context.Context, edit func(*Edit) error, durable f
 		if err != nil {
 			return err
 		}
-		if err := file.replace(next.data); err != nil {
+		if err := u.commit(file, Change{Before: u.Keyring, After: next.Keyring}); err != nil {
 			return err
 		}
-		*u = *next
+		u.become(next)
 	} else if err := file.syncName(); err != nil {
 		// An earlier update may have failed at this very step.
 		return err

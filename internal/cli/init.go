@@ -8,6 +8,7 @@ import (
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -69,6 +70,9 @@ func runInit(c *cli.Context) error {
 	})
 	if err != nil {
 		return err
+	}
+	if path, err := mount.Resolve(dir); err == nil {
+		keyLog(c, path).Created(keyring)
 	}
 	say(c, "Created a volume in %s, encrypted with %s.", dir, cipher)
 	say(c, "If you lose the keyring (%s) or its secret, you lose the data.", keyring.Path())

@@ -16,6 +16,7 @@ Examples:
   tdefs key backup /srv/pg.store /root/pg.keyring`,
 		Subcommands: []*cli.Command{
 			keyListCommand(),
+			keyLogCommand(),
 			keyAddCommand(),
 			keyChangeCommand(),
 			keyRemoveCommand(),

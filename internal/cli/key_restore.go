@@ -84,5 +84,6 @@ func unlockBackup(c *cli.Context, store *store.Store, file, path string) (*keys.
 	if err := store.CheckID(backup.Volume()); err != nil {
 		return nil, err
 	}
+	source.Log = keyLog(c, store.Path())
 	return source.UnlockCopy(c.Context, backup, path)
 }

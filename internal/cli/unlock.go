@@ -64,6 +64,7 @@ func unlock(c *cli.Context, store *store.Store) (*keys.Unlocked, error) {
 			return nil, err
 		}
 	}
+	source.Log = keyLog(c, store.Path())
 	unlocked, err := source.Unlock(c.Context, keyring)
 	// A service manager must not restart the mount for this. Other commands keep
 	// the code that scripts know.

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/keylog"
 	"github.com/tdefs/tdefs/internal/keysource/vault"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -17,8 +18,8 @@ import (
 // DefaultTimeout bounds a command, or a call to a key service with its retries.
 const DefaultTimeout = time.Minute
 
-// Source says where a secret is; at most one place may be named. It holds no
-// secret and reads nothing until asked, so a server can keep it, and a file
+// Source says where a secret is; at most one place may be named. It reads
+// nothing until asked, so a server can keep it, and a file
 // may come and go in the meantime.
 type Source struct {
 	PassphraseFile string
@@ -27,7 +28,11 @@ type Source struct {
 	WrapCommand    string // needed only for a new slot
 	UnwrapCommand  string
 	Vault          vault.Config // used if its Key is set
+	Given          *keys.Secret // one that came with a request, such as a Kubernetes Secret
 	Timeout        time.Duration
+
+	// Log records each unlock, and each change that is made after one.
+	Log keylog.Log
 
 	// Interactive allows the use of the terminal: for a prompt when no place
 	// is named, and by a command through %R. A server leaves it false.
@@ -42,7 +47,7 @@ var ErrNoSecret = errors.New("no secret was given, and there is no terminal to a
 
 // Named reports whether a place is named, so that no prompt is needed.
 func (s Source) Named() bool {
-	return s.PassphraseFile != "" || s.KeyFile != "" || s.KeyCommand != "" || s.UnwrapCommand != "" || s.Vault.Key != ""
+	return s.Given != nil || s.PassphraseFile != "" || s.KeyFile != "" || s.KeyCommand != "" || s.UnwrapCommand != "" || s.Vault.Key != ""
 }
 
 // Unlock fetches the secret and opens a keyring with it.
@@ -53,6 +58,16 @@ func (s Source) Unlock(ctx context.Context, keyring *keys.Keyring) (*keys.Unlock
 // UnlockCopy opens a copy of the keyring at a path. A prompt and a key command's
 // %d show that path, as on any other day.
 func (s Source) UnlockCopy(ctx context.Context, keyring *keys.Keyring, path string) (*keys.Unlocked, error) {
+	unlocked, err := s.open(ctx, keyring, path)
+	if err != nil {
+		s.Log.Failed(keyring, err)
+		return nil, err
+	}
+	s.Log.Unlocked(unlocked)
+	return unlocked, nil
+}
+
+func (s Source) open(ctx context.Context, keyring *keys.Keyring, path string) (*keys.Unlocked, error) {
 	secret, err := s.fetch(ctx, request{keyring: path})
 	if errors.Is(err, ErrNoSecret) {
 		return nil, failure.WithHint(err, "use --passphrase-file, --key-file, --key-command, --unwrap-command or --vault-key")
@@ -104,6 +119,8 @@ func (s Source) fetch(ctx context.Context, r request) (fetched, error) {
 	}
 	shell := shell{request: r, timeout: s.Timeout, interactive: s.Interactive}
 	switch {
+	case s.Given != nil:
+		return fetched{Secret: s.Given}, nil
 	case s.PassphraseFile != "":
 		return readSecretFile("passphrase file", s.PassphraseFile, passphraseIn)
 	case s.KeyFile != "":

@@ -40,6 +40,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", bin+":"+env.Getenv("PATH")+":/usr/sbin:/sbin")
 			env.Setenv("XDG_STATE_HOME", filepath.Join(env.WorkDir, "state"))
+			env.Setenv("TDEFS_SYSLOG", os.Getenv("TDEFS_SYSLOG"))
 			env.Setenv("LC_ALL", "C")
 			env.Setenv("NEWLINE", "\n")
 			env.Setenv("REVERSE", "\u202e")

@@ -40,6 +40,10 @@ func Main(m interface{ Run() int }) {
 		syscall.Umask(0o022)
 		binaryDir, err = makeTempDir()
 	}
+	if err == nil {
+		// The tests' unlocks stay out of the host's syslog.
+		err = os.Setenv("TDEFS_SYSLOG", filepath.Join(binaryDir, "no-syslog"))
+	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, "testenv:", err)
 		os.Exit(1)

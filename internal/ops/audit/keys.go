@@ -10,11 +10,13 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/daemon/control"
+	"github.com/tdefs/tdefs/internal/keylog"
 	"github.com/tdefs/tdefs/internal/keysource"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
@@ -78,7 +80,11 @@ func (a *auditor) checkNeighbours(ctx context.Context, store string, keyring *ke
 			if keyring == nil || secret == nil {
 				return false
 			}
-			_, err := keyring.Unlock(ctx, secret)
+			// Only a success is recorded: the other files are not attempts at a secret.
+			unlocked, err := keyring.Unlock(ctx, secret)
+			if err == nil {
+				keylog.Log{Command: "audit", Store: store}.Unlocked(unlocked)
+			}
 			return err == nil
 		}
 		if passphrase != nil {
@@ -97,7 +103,8 @@ func (a *auditor) checkNeighbours(ctx context.Context, store string, keyring *ke
 func smallFiles(dir string) (paths []string) {
 	entries, _ := os.ReadDir(dir) // it returns what it could read
 	for _, entry := range entries {
-		if !entry.Type().IsRegular() || entry.Name() == store.IDName || strings.HasPrefix(entry.Name(), store.KeyringName) {
+		if !entry.Type().IsRegular() || slices.Contains([]string{store.IDName, keylog.Name, keylog.OldName}, entry.Name()) ||
+			strings.HasPrefix(entry.Name(), store.KeyringName) {
 			continue
 		}
 		if info, err := entry.Info(); err == nil && info.Size() <= maxSecretFile {
