@@ -3,6 +3,8 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"text/tabwriter"
 	"time"
@@ -27,7 +29,7 @@ Examples:
   tdefs key log /srv/pg.store
   tdefs key log --json /srv/pg.store`,
 		Flags:  []cli.Flag{jsonFlag()},
-		Action: onStore(showKeyLog),
+		Action: runKeyLog,
 	}
 }
 
@@ -43,8 +45,16 @@ func keyLog(c *cli.Context, dir string) keylog.Log {
 	}
 }
 
-func showKeyLog(c *cli.Context, store *store.Store) error {
-	records, damaged, err := keylog.Read(store)
+func runKeyLog(c *cli.Context) error {
+	// A CSI volume's log is beside its store, and a store's may outlive its data.
+	if _, err := os.Lstat(filepath.Join(c.Args().First(), keylog.Name)); err == nil && c.NArg() == 1 {
+		return showKeyLog(c, c.Args().First())
+	}
+	return onStore(func(c *cli.Context, store *store.Store) error { return showKeyLog(c, store.Path()) })(c)
+}
+
+func showKeyLog(c *cli.Context, dir string) error {
+	records, damaged, err := keylog.Read(dir)
 	if err != nil {
 		return err
 	}

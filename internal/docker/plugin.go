@@ -49,7 +49,8 @@ func Serve(ctx context.Context, config Config, ready func() error) error {
 	p := &Plugin{Config: config, started: time.Now()}
 	var err error
 	p.volumes, err = volume.Open(volume.Config{
-		Dir: p.Root, MountDir: p.MountDir, MountDirParent: MountDirParent,
+		Command: "docker-plugin",
+		Dir:     p.Root, MountDir: p.MountDir, MountDirParent: MountDirParent,
 		InUse: p.inUse, Launch: (*exec.Cmd).Start, Version: p.Version, Logger: p.Logger,
 	})
 	if err != nil {

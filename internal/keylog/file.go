@@ -116,12 +116,17 @@ func rotate(dirFD int) error {
 	return nil
 }
 
-// Read returns a store's records, oldest first, and the number of lines that
-// are not records. Of a file past the size limit it reads only the end.
-func Read(s *store.Store) (records []Record, damaged int, err error) {
+// Read returns the records in a store's directory, oldest first, and the number
+// of lines that are not records. Of a file past the size limit it reads only the end.
+func Read(path string) (records []Record, damaged int, err error) {
+	dir, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, 0, fmt.Errorf("cannot read the key log: %w", err)
+	}
+	defer dir.Close() //nolint:errcheck // only read
 	records = []Record{}
 	for _, name := range []string{OldName, Name} {
-		text, err := readEnd(s.Dir(), name)
+		text, err := readEnd(dir, name)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, 0, fmt.Errorf("cannot read the key log: %w", err)
 		}

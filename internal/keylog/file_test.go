@@ -33,7 +33,7 @@ func line(t *testing.T, slot string) []byte {
 
 func wantRecords(t *testing.T, s *store.Store, count, damaged int) {
 	t.Helper()
-	if records, bad, err := Read(s); err != nil || len(records) != count || bad != damaged {
+	if records, bad, err := Read(s.Path()); err != nil || len(records) != count || bad != damaged {
 		t.Errorf("read %d records and %d damaged lines, want %d and %d: %v", len(records), bad, count, damaged, err)
 	}
 }
@@ -70,7 +70,7 @@ func TestWritersRotateOnceAndLoseNothing(t *testing.T) {
 		t.Errorf("the older file: %v, %v", info, err)
 	}
 	testenv.Must(t, os.Truncate(path+".1", 1<<40))
-	if records, _, err := Read(s); err != nil || len(records) == 0 {
+	if records, _, err := Read(s.Path()); err != nil || len(records) == 0 {
 		t.Errorf("beside an oversized file, read %d records: %v", len(records), err)
 	}
 }

@@ -16,9 +16,13 @@ type Notes map[string]string
 // Create makes a volume that is an ordinary store. Its top directory belongs to
 // owner, or to root if owner is nil.
 func (v *Volume) Create(keyring *keys.Unlocked, owner *store.Owner, notes Notes) error {
-	return v.build(notes, func(dir string) error {
+	err := v.build(notes, func(dir string) error {
 		return store.Create(dir, owner, func(path string) (keys.ID, error) { return keyring.Volume(), keyring.Save(path) })
 	})
+	if err == nil {
+		v.keyLog().Created(keyring)
+	}
+	return err
 }
 
 // build has fill make the volume's directory under a discarded name, and then

@@ -1,9 +1,13 @@
 package volume
 
 import (
+	"cmp"
 	"context"
+	"os"
+	"path/filepath"
 
 	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/keylog"
 	"github.com/tdefs/tdefs/internal/keysource"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -15,24 +19,31 @@ const maxStretches = 2
 // A Key says where a volume's secret is. It is called only when the secret is needed.
 type Key func() (keysource.Source, error)
 
-func (r *Root) withSource(ctx context.Context, key Key, use func(keysource.Source) (*keys.Unlocked, error)) (*keys.Unlocked, error) {
+// keyLog lies beside the keyring, where it can be written before a sized
+// volume's store is there.
+func (v *Volume) keyLog() keylog.Log {
+	return keylog.Log{Command: cmp.Or(v.root.Command, filepath.Base(os.Args[0])), Store: v.Dir, Logger: v.root.Logger}
+}
+
+func (v *Volume) withSource(ctx context.Context, key Key, use func(keysource.Source) (*keys.Unlocked, error)) (*keys.Unlocked, error) {
 	source, err := key()
 	if err != nil {
 		return nil, err
 	}
-	source.Interactive = false
+	source.Interactive, source.Log = false, v.keyLog()
+	source.Warn = func(message string) { v.root.Logger.Warn(message, "volume", v.Name) }
 	if source.PassphraseFile != "" {
-		if err := r.stretches.Acquire(ctx, 1); err != nil {
+		if err := v.root.stretches.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}
-		defer r.stretches.Release(1)
+		defer v.root.stretches.Release(1)
 	}
 	return use(source)
 }
 
 // NewKeyring returns a keyring for the volume, in memory.
 func (v *Volume) NewKeyring(ctx context.Context, key Key, cipher blockcipher.Algorithm) (*keys.Unlocked, error) {
-	return v.root.withSource(ctx, key, func(source keysource.Source) (*keys.Unlocked, error) {
+	return v.withSource(ctx, key, func(source keysource.Source) (*keys.Unlocked, error) {
 		secret, err := source.NewSecret(ctx, v.KeyringPath())
 		if err != nil {
 			return nil, err
@@ -47,7 +58,7 @@ func (v *Volume) Unlock(ctx context.Context, key Key) (*keys.Unlocked, error) {
 	if err != nil {
 		return nil, err
 	}
-	return v.root.withSource(ctx, key, func(source keysource.Source) (*keys.Unlocked, error) {
+	return v.withSource(ctx, key, func(source keysource.Source) (*keys.Unlocked, error) {
 		return source.Unlock(ctx, keyring)
 	})
 }

@@ -29,7 +29,9 @@ type Config struct {
 	// InUse reports whether a mounted volume has users.
 	InUse func(*Volume, Mount) (bool, error)
 	// Launch starts a volume's daemon.
-	Launch  func(*exec.Cmd) error
+	Launch func(*exec.Cmd) error
+	// Command names the front in the key log. It defaults to the program's name.
+	Command string
 	Version string // the release that the daemons report
 	Logger  *slog.Logger
 }

@@ -94,7 +94,11 @@ func (v *Volume) Format(ctx context.Context, keyring *keys.Unlocked) error {
 	if err := errors.Join(err, disk.Unmount(ctx)); err != nil {
 		return err
 	}
-	return rename(disk.Path, v.path(imageName))
+	if err := rename(disk.Path, v.path(imageName)); err != nil {
+		return err
+	}
+	v.keyLog().Created(keyring)
+	return nil
 }
 
 // Grow makes a mounted sized volume hold at least size bytes, and returns its size.

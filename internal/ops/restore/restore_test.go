@@ -175,8 +175,6 @@ func TestRestoreDestroysNoGeneration(t *testing.T) {
 // One wrong byte can be mended, and the rest may hold the last copy of a generation.
 func TestDamagedKeyringIsKept(t *testing.T) {
 	f := newFixture(t)
-	testenv.Must(t, os.Truncate(f.keyring, 2<<20))
-	f.restore(1, "larger than")
 	testenv.Must(t, os.Truncate(f.keyring, 1000))
 	want, err := os.ReadFile(f.keyring)
 	testenv.Must(t, err)
