@@ -17,7 +17,7 @@ var sharedFiles = []string{
 	"/usr/bin/tdefs", "/usr/bin/tdefs-archive-wal", "/usr/bin/tdefs-basebackup", "/usr/bin/tdefs-watch-postgres",
 	"/etc/needrestart/conf.d/tdefs.conf",
 	"/usr/lib/systemd/system/tdefs@.service", "/usr/lib/systemd/system/tdefs-docker-plugin.service",
-	"/usr/share/tdefs/postgresql-drop-in.conf", "/usr/share/tdefs/example.conf",
+	"/usr/share/tdefs/postgresql-drop-in.conf", "/usr/share/tdefs/example.conf", "/usr/share/tdefs/tdefs.rules.yml",
 	"/usr/share/man/man1/tdefs.1.gz", "/usr/share/doc/tdefs/docs/production.md",
 	"/usr/share/bash-completion/completions/tdefs", "/usr/share/fish/vendor_completions.d/tdefs.fish",
 }

@@ -55,7 +55,7 @@ lay_out() {
 	install -d "$tree/etc/tdefs" "$tree/var/lib/tdefs" "$share/man/man1"
 	install -D "$binary" "$tree/usr/bin/tdefs"
 	install -D -m 644 -t "$tree/usr/lib/systemd/system" packaging/systemd/*.service packaging/docker/*.service
-	install -D -m 644 -t "$share/tdefs" packaging/systemd/*.conf
+	install -D -m 644 -t "$share/tdefs" packaging/systemd/*.conf packaging/prometheus/tdefs.rules.yml
 	install -t "$tree/usr/bin" packaging/backup/tdefs-* packaging/patroni/tdefs-*
 	install -D -m 644 packaging/needrestart.conf "$tree/etc/needrestart/conf.d/tdefs.conf"
 	install -d "$tree/usr/lib/tdefs"

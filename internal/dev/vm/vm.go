@@ -30,6 +30,10 @@ const (
 	ResultsDir = "/host/results" // Guest.Results
 )
 
+// commandLine leaves out the checks and drivers that only slow an emulated boot.
+const commandLine = "root=/dev/vda rw console=ttyS0 loglevel=7 panic=-1 mitigations=off cryptomgr.notests " +
+	"modprobe.blacklist=kvm_amd,ccp,acpi_cpufreq,powernow_k8,ata_piix,ata_generic,floppy,pcspkr,psmouse,serio_raw,i2c_piix4,aesni_intel"
+
 // Options describes a machine.
 type Options struct {
 	MemoryMiB int  // 2048 by default
@@ -135,7 +139,7 @@ func (g *Guest) arguments() []string {
 		"-accel", "tcg,thread=multi", "-cpu", "max,-vaes,-la57", "-smp", "2",
 		"-m", strconv.Itoa(cmp.Or(g.options.MemoryMiB, 2048)),
 		"-kernel", image("vmlinuz-" + g.Kernel), "-initrd", image("initrd-" + g.Kernel),
-		"-append", "root=/dev/vda rw console=ttyS0 loglevel=7 panic=-1 mitigations=off cryptomgr.notests",
+		"-append", commandLine,
 		// The host's own cache outlives qemu, so it need not be flushed.
 		"-drive", "if=virtio,format=qcow2,cache=unsafe,file=" + g.path("disk.qcow2"),
 		"-chardev", "file,id=console,append=on,path=" + escape(g.console()), "-serial", "chardev:console",
