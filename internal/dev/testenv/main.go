@@ -21,6 +21,10 @@ import (
 
 const isolatedVariable = "TDEFS_TEST_ISOLATED"
 
+// BuiltVariable may name a directory that scripts/build.sh has filled, for a
+// machine with no compiler. Its tdefs then stands for RaceBinary too.
+const BuiltVariable = "TDEFS_TEST_BUILT"
+
 var (
 	// packageDir is read before any test can change directory.
 	packageDir, packageDirErr = os.Getwd()
@@ -99,7 +103,9 @@ func Binary(t testing.TB) string {
 // RaceBinary is Binary with the race detector. After a race it exits with 66.
 func RaceBinary(t testing.TB) string {
 	t.Helper()
-	NeedProgram(t, "gcc")
+	if os.Getenv(BuiltVariable) == "" {
+		NeedProgram(t, "gcc")
+	}
 	path, err := raceBinary()
 	Must(t, err)
 	return path
@@ -127,6 +133,9 @@ func sourceRoot() (string, error) {
 }
 
 func build(name, env string, flags ...string) (string, error) {
+	if dir := os.Getenv(BuiltVariable); dir != "" {
+		return filepath.Join(dir, "tdefs"), nil
+	}
 	if binaryDir == "" {
 		return "", errors.New("TestMain must call testenv.Main")
 	}
