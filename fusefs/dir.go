@@ -18,15 +18,29 @@ type openDir struct {
 }
 
 func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	return fs.onNode("opendir", in.NodeId, func(n *tree.Node) error {
+	dir, status := fs.openDir(in.NodeId)
+	if status.Ok() {
+		out.Fh = fs.dirs.add(in.Unique, in.NodeId, in.Flags, dir)
+	}
+	return status
+}
+
+func (fs *fileSystem) reopenDir(r record) *openDir {
+	dir, _ := fs.openDir(r.node) // trouble with the store is logged
+	return dir
+}
+
+func (fs *fileSystem) openDir(id uint64) (dir *openDir, _ fuse.Status) {
+	status := fs.onNode("opendir", id, func(n *tree.Node) error {
 		return fs.tree.With(n, func(located int) error {
 			fd, err := unix.Open(tree.ProcPath(located), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 			if err == nil {
-				out.Fh = fs.dirs.add(&openDir{node: n, fd: fd})
+				dir = &openDir{node: n, fd: fd}
 			}
 			return err
 		})
 	})
+	return dir, status
 }
 
 // ReadDir passes on the backing directory's own offsets, so it keeps no state

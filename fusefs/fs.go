@@ -3,7 +3,6 @@ package fusefs
 import (
 	"errors"
 	"log/slog"
-	"sync"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -21,13 +20,21 @@ type fileSystem struct {
 	log   *slog.Logger
 	conn  *fusedev.Conn
 	timer earlySyncTimer // may be nil
-	files handles[openFile]
-	dirs  handles[openDir]
+	files *handles[openFile]
+	dirs  *handles[openDir]
 	stale staleCaches
+
+	// repeated reports whether an earlier server had read a request; see resume.go.
+	repeated  func(request uint64) bool
+	records   records
+	exchanges exchanges
 }
 
 func newFileSystem(t *tree.Tree, log *slog.Logger) *fileSystem {
 	fs := &fileSystem{RawFileSystem: fuse.NewDefaultRawFileSystem(), tree: t, log: log}
+	fs.records.log, fs.stale.records, fs.exchanges.sources = log, &fs.records, map[uint64]uint64{}
+	fs.files, fs.dirs = newHandles(fileHandle, &fs.records, fs.reopenFile), newHandles(dirHandle, &fs.records, fs.reopenDir)
+	fs.repeated = func(uint64) bool { return false }
 	t.OnChange = fs.attributesChanged
 	return fs
 }
@@ -67,36 +74,4 @@ func (fs *fileSystem) onNode(op string, id uint64, do func(*tree.Node) error) fu
 		return fuse.Status(syscall.ESTALE)
 	}
 	return fs.status(op, n, do(n))
-}
-
-// handles numbers open things for the kernel.
-type handles[T openFile | openDir] struct {
-	mu   sync.RWMutex
-	open map[uint64]*T
-	last uint64
-}
-
-func (h *handles[T]) add(handle *T) uint64 {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if h.open == nil {
-		h.open = map[uint64]*T{}
-	}
-	h.last++
-	h.open[h.last] = handle
-	return h.last
-}
-
-func (h *handles[T]) get(id uint64) *T {
-	h.mu.RLock()
-	defer h.mu.RUnlock()
-	return h.open[id]
-}
-
-func (h *handles[T]) remove(id uint64) *T {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	handle := h.open[id]
-	delete(h.open, id)
-	return handle
 }

@@ -6,10 +6,12 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"sync"
 	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/tdefs/tdefs/internal/fusedev"
+	"github.com/tdefs/tdefs/internal/keeper"
 	"github.com/tdefs/tdefs/internal/tree"
 	"github.com/tdefs/tdefs/keys"
 	"golang.org/x/sys/unix"
@@ -32,10 +34,14 @@ type Options struct {
 	Logger *slog.Logger
 	// Wrap, if set, may put a layer around the file system, such as metrics.
 	Wrap func(fuse.RawFileSystem) fuse.RawFileSystem
+	// Keeper is for the tdefs daemon, whose mounts outlive the process that serves
+	// them. Its type is internal, so other programs leave it nil.
+	Keeper *keeper.Link
 }
 
 // Server is a mounted file system.
 type Server struct {
+	fs   *fileSystem
 	tree *tree.Tree
 	done chan struct{}
 	err  error // set before done is closed
@@ -63,18 +69,43 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 		served = o.Wrap(fs)
 		fs.timer, _ = served.(earlySyncTimer)
 	}
-	fs.conn, err = fusedev.Mount(served, mountpoint, fusedev.Options{
-		Source: o.Source, Type: "tdefs", ReadOnly: o.ReadOnly, Protocol: protocol, Predictor: fs, Logger: o.Logger,
-	})
+	device := fusedev.Options{
+		Source: o.Source, Type: "tdefs", ReadOnly: o.ReadOnly, Protocol: protocol, Predictor: fs, Logger: o.Logger, Keeper: o.Keeper,
+	}
+	if o.Keeper == nil || o.Keeper.Origin == keeper.FirstStart {
+		fs.conn, err = fusedev.Mount(served, mountpoint, device)
+	} else {
+		fs.conn, err = fusedev.Resume(served, device)
+	}
+	if err == nil {
+		err = fs.keep(o.Keeper)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("mount FUSE: %w", err)
 	}
-	s := &Server{tree: t, done: make(chan struct{})}
-	go func() {
-		defer close(s.done)
-		s.err = errors.Join(fs.conn.Serve(), t.Close())
-	}()
+	s := &Server{fs: fs, tree: t, done: make(chan struct{})}
+	go s.serve()
 	return s, nil
+}
+
+func (s *Server) serve() {
+	defer close(s.done)
+	var reopening sync.WaitGroup
+	reopening.Go(s.fs.files.reopenAll)
+	reopening.Go(s.fs.dirs.reopenAll)
+	err := s.fs.conn.Serve()
+	reopening.Wait()
+	s.err = errors.Join(err, s.tree.Close(), s.fs.records.close())
+}
+
+// Pause lets the tdefs daemon hand the mount to another process. It holds new
+// requests back until resume is called, and waits for those under way. If they
+// take longer than limit, it lets all go on and returns nil.
+func (s *Server) Pause(limit time.Duration) (resume func()) {
+	if resume = s.fs.conn.Pause(limit); resume != nil {
+		s.tree.Settle()
+	}
+	return resume
 }
 
 var protocol = fuse.MountOptions{

@@ -6,14 +6,15 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// entry answers a request that finds or makes a name in the directory dirID.
-func (fs *fileSystem) entry(op string, dirID uint64, out *fuse.EntryOut, find func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error)) fuse.Status {
-	return fs.onNode(op, dirID, func(dir *tree.Node) error {
+// entry answers a request that finds or makes a name in its directory.
+func (fs *fileSystem) entry(op string, in *fuse.InHeader, out *fuse.EntryOut, find func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error)) fuse.Status {
+	return fs.onNode(op, in.NodeId, func(dir *tree.Node) error {
 		var st unix.Stat_t
 		n, err := find(dir, &st)
 		if err != nil {
 			return err
 		}
+		fs.tree.Acknowledge(n, in.Unique)
 		out.NodeId = n.ID()
 		out.SetEntryTimeout(cacheTime)
 		out.SetAttrTimeout(cacheTime)
@@ -24,15 +25,19 @@ func (fs *fileSystem) entry(op string, dirID uint64, out *fuse.EntryOut, find fu
 
 // make answers a request to create a name, which create does as the caller.
 func (fs *fileSystem) make(op string, in *fuse.InHeader, name string, out *fuse.EntryOut, create func(dirFD int) error) fuse.Status {
-	return fs.entry(op, in.NodeId, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
+	return fs.entry(op, in, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
 		return fs.tree.Make(dir, name, st, func(dirFD int) error {
-			return fs.withRoom(func() error { return asCaller(in.Owner, func() error { return create(dirFD) }) })
+			err := fs.withRoom(func() error { return asCaller(in.Owner, func() error { return create(dirFD) }) })
+			if fs.madeBefore(in, dirFD, name, err) {
+				return nil
+			}
+			return err
 		})
 	})
 }
 
 func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
-	status := fs.entry("lookup", in.NodeId, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
+	status := fs.entry("lookup", in, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
 		return fs.tree.Lookup(dir, name, st)
 	})
 	if status == fuse.ENOENT {
@@ -45,7 +50,7 @@ func (fs *fileSystem) Lookup(_ <-chan struct{}, in *fuse.InHeader, name string, 
 
 func (fs *fileSystem) Forget(id, count uint64) {
 	if n := fs.tree.Node(id); n != nil {
-		fs.tree.Forget(n, count)
+		fs.tree.ForgetAcknowledged(n, count)
 		if fs.tree.Node(id) == nil {
 			fs.stale.take(id)
 		}
@@ -87,21 +92,28 @@ func (fs *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fu
 }
 
 func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
-	return fs.entry("link", in.NodeId, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
+	return fs.entry("link", &in.InHeader, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
 		n := fs.tree.Node(in.Oldnodeid)
 		if n == nil {
 			return nil, unix.ESTALE
+		}
+		if fs.linkedBefore(&in.InHeader, n, dir, name, st) {
+			return n, nil
 		}
 		return fs.tree.Link(n, dir, name, st)
 	})
 }
 
 func (fs *fileSystem) Unlink(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.onNode("unlink", in.NodeId, func(dir *tree.Node) error { return fs.tree.Remove(dir, name, 0) })
+	return fs.onNode("unlink", in.NodeId, func(dir *tree.Node) error {
+		return fs.unlessGoneBefore(in, fs.tree.Remove(dir, name, 0))
+	})
 }
 
 func (fs *fileSystem) Rmdir(_ <-chan struct{}, in *fuse.InHeader, name string) fuse.Status {
-	return fs.onNode("rmdir", in.NodeId, func(dir *tree.Node) error { return fs.tree.Remove(dir, name, unix.AT_REMOVEDIR) })
+	return fs.onNode("rmdir", in.NodeId, func(dir *tree.Node) error {
+		return fs.unlessGoneBefore(in, fs.tree.Remove(dir, name, unix.AT_REMOVEDIR))
+	})
 }
 
 func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, from, to string) fuse.Status {
@@ -109,6 +121,12 @@ func (fs *fileSystem) Rename(_ <-chan struct{}, in *fuse.RenameIn, from, to stri
 		toDir := fs.tree.Node(in.Newdir)
 		if toDir == nil {
 			return unix.ESTALE
+		}
+		if in.Flags&unix.RENAME_EXCHANGE == 0 {
+			return fs.unlessGoneBefore(&in.InHeader, fs.tree.Rename(fromDir, from, toDir, to, uint(in.Flags)))
+		}
+		if done, err := fs.exchangedBefore(in.Unique, fromDir, from); done || err != nil {
+			return err
 		}
 		return fs.tree.Rename(fromDir, from, toDir, to, uint(in.Flags))
 	})

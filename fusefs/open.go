@@ -19,23 +19,36 @@ type openFile struct {
 }
 
 func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
-	return fs.open(in.NodeId, in.Flags, out)
+	return fs.open(in.Unique, in.NodeId, in.Flags, out)
 }
 
-func (fs *fileSystem) open(id uint64, flags uint32, out *fuse.OpenOut) fuse.Status {
+func (fs *fileSystem) open(request, id uint64, flags uint32, out *fuse.OpenOut) fuse.Status {
 	return fs.onNode("open", id, func(n *tree.Node) error {
 		file, err := fs.tree.Open(n, flags&unix.O_ACCMODE != unix.O_RDONLY)
 		if err != nil {
 			return err
 		}
-		out.Fh = fs.files.add(&openFile{fs: fs, node: n, file: file, watcher: file.Watch()})
+		out.Fh = fs.files.add(request, id, flags, &openFile{fs: fs, node: n, file: file, watcher: file.Watch()})
 		// Nothing is buffered here, so a close has nothing to flush.
 		out.OpenFlags = fuse.FOPEN_NOFLUSH
-		if !fs.stale.take(id) {
+		// The first try of a repeated request may have taken the node off the list.
+		if !fs.stale.take(id) && !fs.repeated(request) {
 			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 		}
 		return nil
 	})
+}
+
+// reopenFile opens the file of an earlier server's handle.
+func (fs *fileSystem) reopenFile(r record) (handle *openFile) {
+	fs.onNode("open", r.node, func(n *tree.Node) error {
+		file, err := fs.tree.Open(n, r.flags&unix.O_ACCMODE != unix.O_RDONLY)
+		if err == nil {
+			handle = &openFile{fs: fs, node: n, file: file, watcher: file.WatchSinceOpen()}
+		}
+		return err
+	})
+	return handle
 }
 
 func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
@@ -54,7 +67,7 @@ func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 }
 
 func (fs *fileSystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
-	status := fs.entry("create", in.NodeId, &out.EntryOut, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
+	status := fs.entry("create", &in.InHeader, &out.EntryOut, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
 		return fs.tree.MakeUnnamed(dir, st, func(dirFD int) (fd int, err error) {
 			err = asCaller(in.Owner, func() (err error) {
 				fd, err = unix.Openat(dirFD, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, in.Mode&^unix.S_IFMT)
@@ -72,7 +85,7 @@ func (fs *fileSystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.Cr
 
 // openNew opens the node in out, or takes back its lookup.
 func (fs *fileSystem) openNew(in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
-	status := fs.open(out.NodeId, in.Flags, &out.OpenOut)
+	status := fs.open(in.Unique, out.NodeId, in.Flags, &out.OpenOut)
 	if !status.Ok() {
 		fs.Forget(out.NodeId, 1)
 	}
@@ -90,6 +103,8 @@ func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 // them at once would wait for pages that other requests hold, and hang a daemon
 // that is killed then.
 type staleCaches struct {
+	records *records
+
 	mu  sync.Mutex
 	ids map[uint64]struct{}
 }
@@ -101,6 +116,7 @@ func (s *staleCaches) add(id uint64) {
 		s.ids = map[uint64]struct{}{}
 	}
 	s.ids[id] = struct{}{}
+	s.records.put(record{recordKey: recordKey{staleCache, id}})
 }
 
 // take reports whether the node was listed, and removes it.
@@ -108,6 +124,9 @@ func (s *staleCaches) take(id uint64) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_, listed := s.ids[id]
-	delete(s.ids, id)
+	if listed {
+		delete(s.ids, id)
+		s.records.remove(staleCache, id)
+	}
 	return listed
 }

@@ -18,6 +18,8 @@ type syncState struct {
 	synced progress
 	// last is the newest failure, or nil. It is replaced under mu.
 	last atomic.Pointer[failure]
+	// failed may be nil.
+	failed func()
 }
 
 // directWrites counts the O_DIRECT writes to all files. A sync of any file makes
@@ -45,9 +47,13 @@ func (s *syncState) cacheIsTrue() bool { return s.last.Load() == nil }
 
 // record must be called under mu with the result of every sync.
 func (s *syncState) record(err error) {
-	if err != nil {
-		s.last.Store(&failure{err: err})
+	if err == nil {
+		return
 	}
+	if s.failed != nil {
+		s.failed()
+	}
+	s.last.Store(&failure{err: err})
 }
 
 // flush syncs the backing file and records the result. It needs syncs.mu.

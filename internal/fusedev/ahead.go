@@ -3,7 +3,6 @@ package fusedev
 import (
 	"fmt"
 	"sync"
-	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 )
@@ -31,12 +30,12 @@ type EarlySync interface {
 // and have to be woken.
 type syncsAhead struct {
 	mu      sync.Mutex
-	handles map[uint64]leftSync
+	handles map[uint64]earlyWorker
 }
 
-type leftSync struct {
-	left bool
-	in   fuse.FsyncIn
+type earlyWorker struct {
+	notes *notes
+	left  bool // a request is waiting in notes.leftSync
 }
 
 // predict returns nil unless a sync is likely to follow the write r.
@@ -57,32 +56,27 @@ func (c *Conn) optional(work func()) {
 	work()
 }
 
-func (c *Conn) replyAndSync(r request, reply []byte, sync EarlySync) {
+func (c *Conn) replyAndSync(buf *buffer, r request, reply []byte, sync EarlySync) {
 	handle := view[fuse.WriteIn](r.in).Fh
-	listed := c.ahead.begin(handle)
+	listed := c.ahead.begin(handle, buf.notes())
 	c.send(reply)
 	c.optional(sync.Run)
-	if !listed {
-		return
-	}
-	if s := c.ahead.end(handle); s.left {
-		r.in = r.in[:unsafe.Sizeof(s.in)]
-		*view[fuse.FsyncIn](r.in) = s.in
-		c.send(c.answer(r))
+	if listed && c.ahead.end(handle) {
+		c.send(c.answer(buf.leftSync()))
 	}
 }
 
 // begin lists a handle, unless another worker has.
-func (a *syncsAhead) begin(handle uint64) bool {
+func (a *syncsAhead) begin(handle uint64, n *notes) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if _, listed := a.handles[handle]; listed {
 		return false
 	}
 	if a.handles == nil {
-		a.handles = map[uint64]leftSync{}
+		a.handles = map[uint64]earlyWorker{}
 	}
-	a.handles[handle] = leftSync{}
+	a.handles[handle] = earlyWorker{notes: n}
 	return true
 }
 
@@ -90,17 +84,20 @@ func (a *syncsAhead) begin(handle uint64) bool {
 func (a *syncsAhead) leave(in *fuse.FsyncIn) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if s, listed := a.handles[in.Fh]; !listed || s.left {
+	w, listed := a.handles[in.Fh]
+	if !listed || w.left {
 		return false
 	}
-	a.handles[in.Fh] = leftSync{left: true, in: *in}
+	w.notes.leftSync, w.left = *in, true
+	a.handles[in.Fh] = w
 	return true
 }
 
-func (a *syncsAhead) end(handle uint64) leftSync {
+// end reports whether a request was left.
+func (a *syncsAhead) end(handle uint64) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	s := a.handles[handle]
+	w := a.handles[handle]
 	delete(a.handles, handle)
-	return s
+	return w.left
 }

@@ -3,7 +3,9 @@
 //
 // go-fuse decodes them, but its own loop is not used. A request costs far more
 // in waking threads than in work, and this loop is built to wake few: see
-// poll.go, ahead.go and sysmon.go.
+// poll.go, ahead.go and sysmon.go. Requests are read into shared memory, so that
+// another process can answer them if this one dies: see buffers.go and resume.go.
+// The package touches the device and the mount table, and never the store.
 package fusedev
 
 import (
@@ -16,6 +18,8 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/keeper"
 )
 
 // Options describes a mount. It is always nosuid, nodev and default_permissions,
@@ -29,6 +33,8 @@ type Options struct {
 	// Predictor may be nil.
 	Predictor Predictor
 	Logger    *slog.Logger
+	// Keeper, unless nil, is given what Resume needs.
+	Keeper *keeper.Link
 }
 
 // Conn is the daemon's end of a mount.
@@ -41,6 +47,12 @@ type Conn struct {
 	workers workers
 	poller  poller
 	ahead   syncsAhead
+	buffers buffers
+	gate    gate
+
+	// unanswered holds, by their numbers, the requests that an earlier server had
+	// read. It does not change once Resume has returned.
+	unanswered map[uint64]unanswered
 
 	// fd is closed under closing, once the workers are gone.
 	fd      int
@@ -53,26 +65,36 @@ func Mount(fs fuse.RawFileSystem, mountpoint string, o Options) (*Conn, error) {
 	if os.Geteuid() != 0 {
 		attach, detach = mountAsUser, unmountAsUser
 	}
-	fd, err := attach(mountpoint, o)
+	c, err := newConn(fs, o)
 	if err != nil {
 		return nil, err
 	}
-	c := newConn(fd, fs, o)
-	if err := c.handshake(); err != nil {
-		return nil, errors.Join(err, unix.Close(fd), detach(mountpoint))
+	if c.fd, err = attach(mountpoint, o); err != nil {
+		c.close()
+		return nil, err
+	}
+	if err := c.handshake(o.Keeper); err != nil {
+		c.close()
+		return nil, errors.Join(err, detach(mountpoint))
 	}
 	return c, nil
 }
 
-func newConn(fd int, fs fuse.RawFileSystem, o Options) *Conn {
+func newConn(fs fuse.RawFileSystem, o Options) (c *Conn, err error) {
 	o.Protocol.MaxWrite = maxTransfer
+	o.Protocol.ExtraCapabilities |= fuse.CAP_ABORT_ERROR
 	o.Protocol.Logger = slog.NewLogLogger(o.Logger.Handler(), slog.LevelWarn)
-	return &Conn{fd: fd, fs: fs, protocol: fuse.NewProtocolServer(fs, &o.Protocol), predictor: o.Predictor, log: o.Logger}
+	c = &Conn{fd: -1, fs: fs, protocol: fuse.NewProtocolServer(fs, &o.Protocol), predictor: o.Predictor, log: o.Logger}
+	c.buffers.file, err = o.Keeper.Memory("requests")
+	return c, err
 }
 
-func (c *Conn) handshake() error {
-	buf := buffers.Get().(*buffer)
-	defer buffers.Put(buf)
+func (c *Conn) handshake(link *keeper.Link) error {
+	buf, err := c.buffers.get()
+	if err != nil {
+		return err
+	}
+	defer c.buffers.put(buf)
 	r, err := c.receive(buf)
 	if err != nil {
 		return fmt.Errorf("read the kernel's first request: %w", err)
@@ -81,8 +103,11 @@ func (c *Conn) handshake() error {
 	if status := view[fuse.OutHeader](reply).Status; status != 0 {
 		return fmt.Errorf("agree on a protocol with the kernel: %w", unix.Errno(-status))
 	}
-	_, err = unix.Write(c.fd, reply)
-	return err
+	if _, err = unix.Write(c.fd, reply); err != nil || link == nil {
+		return err
+	}
+	link.Put(initName, agreedInit(r, reply))
+	return link.KeepFD(deviceName, c.fd)
 }
 
 // InvalidateAttributes makes the kernel ask for a node's attributes again. It
@@ -105,4 +130,5 @@ func (c *Conn) close() {
 	defer c.closing.Unlock()
 	_ = unix.Close(c.fd) // the mount has ended
 	c.fd = -1
+	c.buffers.close()
 }

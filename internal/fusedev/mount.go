@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/keeper"
 )
 
 // Both ways of mounting return a descriptor that closes on exec. A child that
@@ -83,10 +85,8 @@ func receiveDescriptor(socket int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	if messages, err := unix.ParseSocketControlMessage(control[:n]); err == nil && len(messages) == 1 {
-		if fds, err := unix.ParseUnixRights(&messages[0]); err == nil && len(fds) == 1 {
-			return fds[0], nil
-		}
+	if fd := keeper.Descriptor(control[:n]); fd >= 0 {
+		return fd, nil
 	}
 	return -1, errors.New("it sent no descriptor")
 }

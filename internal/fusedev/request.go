@@ -5,20 +5,21 @@ import (
 	"fmt"
 	"io"
 	"runtime/debug"
-	"sync"
 	"unsafe"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
 
-// The requests that are answered here, by their numbers in linux/fuse.h. The
-// first three are a database's whole load, and go-fuse would allocate for each.
+// The requests that are answered here, by their numbers in linux/fuse.h. Reads,
+// writes and syncs are a database's whole load, and go-fuse would allocate for each.
 const (
-	opRead      = 15
-	opWrite     = 16
-	opFsync     = 20
-	opInterrupt = 36
+	opForget      = 2
+	opRead        = 15
+	opWrite       = 16
+	opFsync       = 20
+	opInterrupt   = 36
+	opBatchForget = 42
 )
 
 const (
@@ -30,12 +31,6 @@ const (
 	outHeaderSize = int(unsafe.Sizeof(fuse.OutHeader{}))
 )
 
-// A buffer holds a request and then its reply, of which at most one is large.
-// The allocator aligns it to a page, and the data of both starts on one.
-type buffer [maxTransfer + 4*page]byte
-
-var buffers = sync.Pool{New: func() any { return new(buffer) }}
-
 type request struct {
 	in  []byte
 	out []byte // room for the reply
@@ -44,7 +39,8 @@ type request struct {
 func (r request) header() *fuse.InHeader { return view[fuse.InHeader](r.in) }
 
 type message interface {
-	fuse.InHeader | fuse.ReadIn | fuse.WriteIn | fuse.FsyncIn | fuse.OutHeader | fuse.WriteOut
+	fuse.InHeader | fuse.ReadIn | fuse.WriteIn | fuse.FsyncIn | fuse.OutHeader | fuse.WriteOut |
+		fuse.ForgetIn | fuse.InitIn | fuse.InitOut | forgetOne
 }
 
 // view returns the start of b as a T.
@@ -55,9 +51,8 @@ func view[T message](b []byte) *T {
 
 // receive waits for a request.
 func (c *Conn) receive(buf *buffer) (request, error) {
-	const start = page - writeInSize
 	for {
-		n, err := unix.Read(c.fd, buf[start:2*page+maxTransfer])
+		n, err := unix.Read(c.fd, buf.mem[requestStart:2*page+maxTransfer])
 		// ENOENT: the request was withdrawn.
 		if errors.Is(err, unix.EINTR) || errors.Is(err, unix.ENOENT) {
 			continue
@@ -66,8 +61,9 @@ func (c *Conn) receive(buf *buffer) (request, error) {
 		} else if n == 0 {
 			return request{}, io.EOF
 		}
-		data := (start + n + outHeaderSize + page - 1) &^ (page - 1)
-		return request{in: buf[start : start+n], out: buf[data-outHeaderSize:]}, nil
+		r := buf.request(n)
+		buf.notes().received = r.header().Unique
+		return r, nil
 	}
 }
 
@@ -101,6 +97,9 @@ func (c *Conn) answer(r request) (reply []byte) {
 		return r.reply(status, int(unsafe.Sizeof(fuse.WriteOut{})))
 	case opFsync:
 		return r.reply(c.fs.Fsync(nil, view[fuse.FsyncIn](r.in)), 0)
+	case opForget, opBatchForget:
+		c.forget(r)
+		return nil
 	case opInterrupt:
 		// No request is ever given up half-way. This stops the kernel asking.
 		return r.reply(fuse.ENOSYS, 0)

@@ -75,7 +75,10 @@ func serve(t *testing.T, fs *hooks) *kernel {
 	must(t, err)
 	must(t, unix.SetsockoptTimeval(pair[0], unix.SOL_SOCKET, unix.SO_RCVTIMEO, &unix.Timeval{Sec: 120}))
 	fs.RawFileSystem = fuse.NewDefaultRawFileSystem()
-	k := &kernel{t: t, fd: pair[0], conn: newConn(pair[1], fs, Options{Predictor: fs, Logger: slog.New(slog.DiscardHandler)})}
+	conn, err := newConn(fs, Options{Predictor: fs, Logger: slog.New(slog.DiscardHandler)})
+	must(t, err)
+	conn.fd = pair[1]
+	k := &kernel{t: t, fd: pair[0], conn: conn}
 	done := make(chan error)
 	go func() { done <- k.conn.Serve() }()
 	t.Cleanup(func() {
@@ -150,7 +153,7 @@ func TestReplies(t *testing.T) {
 }
 
 func TestSlowRequestsHoldUpNoOther(t *testing.T) {
-	const slow = maxWorkers - 1
+	const slow = 2 * manyWorkers
 	started, finish := make(chan struct{}, slow), make(chan struct{})
 	k := serve(t, &hooks{fsync: func() fuse.Status {
 		started <- struct{}{}

@@ -95,6 +95,7 @@ func (t *Tree) Remove(dir *Node, name string, flags int) error {
 		if removed, err = openEntry(fd, link{dir, name}); err != nil {
 			return err
 		}
+		defer t.conclude(t.announce(removed, link{}))
 		if err := unix.Unlinkat(fd, name, flags); err != nil {
 			return err
 		}
@@ -150,6 +151,12 @@ func (t *Tree) Rename(fromDir *Node, from string, toDir *Node, to string, flags 
 			if target, err = openEntry(toFD, link{toDir, to}); err != nil && !errors.Is(err, unix.ENOENT) {
 				return err
 			}
+			var targetsName link
+			if flags&unix.RENAME_EXCHANGE != 0 {
+				targetsName = source.name
+			}
+			defer t.conclude(t.announce(target, targetsName))
+			defer t.conclude(t.announce(source, target.name))
 			if err := unix.Renameat2(fromFD, from, toFD, to, flags); err != nil {
 				return err
 			}

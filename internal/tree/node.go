@@ -28,6 +28,7 @@ type Node struct {
 	pin *int
 	// scanned is the number of the last scan that need not hear of its moves.
 	scanned uint64
+	kept    kept
 
 	// mu guards the open file.
 	mu       sync.RWMutex
@@ -70,6 +71,7 @@ func (t *Tree) enter(name link, st *unix.Stat_t, how arrival) *Node {
 	}
 	t.mu.Unlock()
 	if wasUnnamed {
+		t.endLoan(n)
 		t.closeIfIdle(n)
 	}
 	return n
@@ -126,6 +128,8 @@ func (t *Tree) retire(n *Node) {
 	if n == t.root || n.lookups > 0 || n.children > 0 || n.held {
 		return
 	}
+	n.kept.retired = true
+	t.save(n)
 	delete(t.byID, n.id)
 	delete(t.unnamed, n)
 	t.dropBacking(n)
@@ -147,12 +151,14 @@ func (t *Tree) addLink(n *Node, name link) {
 	n.links = append(n.links, name)
 	delete(t.unnamed, n)
 	name.parent.children++
+	t.save(n)
 }
 
 func (t *Tree) removeLink(n *Node, name link) {
 	if i := slices.Index(n.links, name); i >= 0 {
 		n.links = slices.Delete(n.links, i, i+1)
 		name.parent.children--
+		t.save(n)
 		t.retire(name.parent)
 	}
 }

@@ -44,6 +44,13 @@ func (t *Tree) load(n *Node, write bool) error {
 		n.writable = err == nil
 		return err
 	}
+	t.mu.RLock()
+	failed, broken := n.kept.failed, n.kept.broken
+	t.mu.RUnlock()
+	if failed {
+		// The cache may show what the disk never got.
+		_ = unix.Fadvise(fd, 0, 0, unix.FADV_DONTNEED) // the failure is reported either way
+	}
 	backing := t.backing(os.NewFile(uintptr(fd), ""))
 	file, err := cryptfile.Open(backing, &t.keys)
 	if err != nil {
@@ -52,10 +59,15 @@ func (t *Tree) load(n *Node, write bool) error {
 	if err := file.BadCopy(); err != nil {
 		t.log.Warn("one copy of the header is bad; `tdefs check --repair` restores it", "path", t.Path(n), "error", err)
 	}
+	if failed {
+		file.InheritFailure(broken)
+	}
+	file.OnFailure(func() { t.update(n, func() { n.kept.failed = true }) })
 	n.file, n.writable = file, write
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n.fd, n.held = fd, true
+	t.save(n)
 	n.unpin() // the file's descriptor does as well
 	return nil
 }
@@ -141,6 +153,10 @@ func (t *Tree) closeIfIdle(n *Node) {
 		t.freeing.expect(n, forgetTimeout)
 	case !unsettled:
 		file, pin, n.file, n.pin, n.held = n.file, n.pin, nil, nil, false
+		if file != nil {
+			n.kept.failed = false
+			t.save(n)
+		}
 		t.retire(n)
 	}
 	t.mu.Unlock()
@@ -151,6 +167,7 @@ func (t *Tree) closeIfIdle(n *Node) {
 	// This may delete a large file, so no lock is held.
 	if unnamed {
 		t.freeing.expect(n, closeTimeout)
+		t.endLoan(n)
 	}
 	defer t.freeing.finish(n)
 	if pin != nil {

@@ -46,7 +46,8 @@ func (t *Tree) Rewrite(n *Node, staging *os.File, step func(int64) error) error 
 func (t *Tree) settle(n *Node, dirFD int) error {
 	err := t.syncDir(dirFD)
 	if err != nil {
-		t.unsyncedSwap.Store(true)
+		t.update(t.root, func() { t.unsyncedSwap.Store(true) })
+		t.update(n, func() { n.kept.failed, n.kept.broken = true, true })
 		t.log.Error("cannot sync the directory of a re-keyed file", "path", t.Path(n), "error", err)
 	}
 	return err
@@ -159,18 +160,30 @@ func (t *Tree) replace(n *Node, s *staged, dirFD *int) error {
 	// A stat of the open file must not see the old inode without its name.
 	n.mu.Lock()
 	defer n.mu.Unlock()
+	copied := &replacement{backing: inodeOf(&fresh)}
+	t.update(n, func() {
+		copied.oldNumber, copied.newNumber = t.number(n.backing), t.number(copied.backing)
+		n.kept.change = &change{replacement: copied}
+	})
+	defer t.conclude(n)
 	if err := unix.Renameat(s.dirFD, s.name, *dirFD, parts[last]); err != nil && !holds(*dirFD, parts[last], &fresh) {
 		return err
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	n.fd, n.writable = s.fd, true
+	t.setBacking(n, copied)
+	n.kept.change = nil
+	return nil
+}
+
+// setBacking moves the node onto its copy. It needs Tree.mu.
+func (t *Tree) setBacking(n *Node, copied *replacement) {
 	t.dropBacking(n)
 	// Exchanged, the numbers stay distinct when the old inode is used again.
-	from, to := n.backing, inodeOf(&fresh)
-	t.numbers[from], t.numbers[to] = t.number(to), t.number(from)
-	n.backing, t.byBacking[to] = to, n
-	return nil
+	t.setNumber(n.backing, copied.newNumber)
+	t.setNumber(copied.backing, copied.oldNumber)
+	n.backing, t.byBacking[copied.backing] = copied.backing, n
 }
 
 // holds reports whether a name leads to the inode st, as it may even after a

@@ -50,8 +50,8 @@ func (t *Tree) convert(n *Node, st *unix.Stat_t) {
 	if n.kind != unix.S_IFREG {
 		return
 	}
-	if st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 {
-		n.setID.Store(true)
+	if st.Mode&(unix.S_ISUID|unix.S_ISGID) != 0 && !n.setID.Load() {
+		t.update(n, func() { n.setID.Store(true) })
 	}
 	st.Blocks = max(0, st.Blocks-cryptfile.HeaderSize/512)
 	st.Size = cryptfile.PlainSize(st.Size)

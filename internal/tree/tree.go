@@ -34,6 +34,7 @@ type Tree struct {
 	log     *slog.Logger
 	job     jobSlot
 	freeing freeing
+	memory  *memory // nil unless the tree outlasts its process
 
 	// unsyncedSwap is set once a crash could bring back a file that a re-key replaced.
 	unsyncedSwap atomic.Bool
@@ -97,6 +98,9 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 // else may be under way.
 func (t *Tree) Close() error {
 	t.job.close()
+	t.names.Lock() // a new keeper may be asking for descriptors
+	defer t.names.Unlock()
+	clear(t.unnamed)
 	var errs []error
 	for _, n := range t.byID {
 		if n.file != nil {
@@ -108,7 +112,7 @@ func (t *Tree) Close() error {
 		}
 		n.unpin()
 	}
-	return errors.Join(errs...)
+	return errors.Join(append(errs, t.memory.close())...)
 }
 
 // Keys returns the keys in use.

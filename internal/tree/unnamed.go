@@ -23,6 +23,7 @@ func (t *Tree) MakeUnnamed(dir *Node, st *unix.Stat_t, create func(dirFD int) (i
 	n.lookups, n.pin, n.scanned = 1, &fd, t.scan.number
 	t.unnamed[n] = struct{}{}
 	t.mu.Unlock()
+	t.lend(n, fd)
 	t.present(n, st)
 	return n, nil
 }
