@@ -77,10 +77,17 @@ func printAuditedVolume(c *cli.Context, v audit.Volume, now time.Time) {
 		row("Master key", text)
 	}
 	age := progress.Count(int64(now.Sub(v.KeyCreated).Hours()/24), "day")
-	if !v.LastRotation.IsZero() {
+	switch {
+	case v.RotatedBy != "":
+		row("Last rotation", timestamp(v.LastRotation)+", "+age+" ago, by "+v.RotatedBy)
+	case !v.LastRotation.IsZero():
 		row("Last rotation", timestamp(v.LastRotation)+", "+age+" ago")
-	} else if !v.KeyCreated.IsZero() {
-		row("Last rotation", "none that the keyring shows; the key is "+age+" old")
+	case !v.KeyCreated.IsZero():
+		row("Last rotation", "none on record; the key is "+age+" old")
+	}
+	if log := v.KeyLog; log.Records > 0 {
+		row("Key log", fmt.Sprintf("%s since %s, with %s", progress.Count(int64(log.Records), "record"),
+			timestamp(log.Since), progress.Count(int64(log.FailedUnlocks), "failed unlock")))
 	}
 	if v.KeystreamReuse {
 		row("Warning", keystreamWarning(v.Cipher))

@@ -1,8 +1,8 @@
 // Package audit reports on a PostgreSQL cluster for an auditor: what its tdefs
 // volumes encrypt and how, where its plaintext escapes them, and which settings
 // are unsafe on them. It reads the cluster, its stores and /proc, and asks
-// PostgreSQL's programs for settings. It changes nothing, needs no secret, and
-// works whether the cluster runs or not.
+// PostgreSQL's programs for settings. It needs no secret, and works whether the
+// cluster runs or not. Its only write is a key log record, if a stray key works.
 package audit
 
 import (

@@ -1,11 +1,14 @@
 package audit
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"time"
 
 	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/keylog"
 	"github.com/tdefs/tdefs/internal/ops/status"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -24,9 +27,18 @@ type Volume struct {
 	Slots          []keys.Slot           `json:"slots"`
 	Generations    []status.Generation   `json:"generations"`
 	KeyCreated     time.Time             `json:"key_created,omitzero"`
-	// LastRotation is zero unless the keyring shows that there was an earlier key.
+	// LastRotation is zero unless the keyring or the key log shows that there was an earlier key.
 	LastRotation time.Time `json:"last_rotation,omitzero"`
+	RotatedBy    string    `json:"rotated_by,omitempty"`
+	KeyLog       KeyLog    `json:"key_log"`
 	Warnings     []string  `json:"warnings"`
+}
+
+// KeyLog sums up the records that the store has kept.
+type KeyLog struct {
+	Records       int       `json:"records"`
+	Since         time.Time `json:"since,omitzero"`
+	FailedUnlocks int       `json:"failed_unlocks"`
 }
 
 // limits is what no tdefs volume hides or prevents.
@@ -55,7 +67,29 @@ func (a *auditor) describeVolume(ctx context.Context, store string) Volume {
 		v.Slots = keyring.Slots()
 		v.KeyCreated, v.LastRotation = keyDates(keyring)
 	}
+	v.readKeyLog()
 	return v
+}
+
+func (v *Volume) readKeyLog() {
+	records, damaged, err := keylog.Read(v.Store)
+	if err != nil {
+		v.Warnings = append(v.Warnings, err.Error())
+	} else if damaged > 0 {
+		v.Warnings = append(v.Warnings, fmt.Sprintf("damaged lines in the key log: %d", damaged))
+	}
+	if v.KeyLog.Records = len(records); len(records) > 0 {
+		v.KeyLog.Since = records[0].Time
+	}
+	for _, r := range records {
+		madeCurrent := func(g status.Generation) bool { return g.State == status.Current && g.ID.String() == r.Generation }
+		switch {
+		case r.Event == keylog.Unlock && !r.OK:
+			v.KeyLog.FailedUnlocks++
+		case r.Event == keylog.Rotate && r.OK && slices.ContainsFunc(v.Generations, madeCurrent):
+			v.LastRotation, v.RotatedBy = v.KeyCreated, cmp.Or(r.LoginUser, r.User)
+		}
+	}
 }
 
 func keyDates(keyring *keys.Keyring) (created, rotated time.Time) {
