@@ -4,6 +4,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
@@ -11,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/tdefs/tdefs/internal/failure"
 )
@@ -60,14 +62,58 @@ func (s *Session) StartBackup() error {
 	return err
 }
 
-// StopBackup waits until the archive holds all the WAL that the backup needs,
-// and returns the contents of LabelFile and MapFile.
-func (s *Session) StopBackup() (label, tablespaceMap string, err error) {
-	row, err := s.query(2, "SELECT labelfile, spcmapfile FROM pg_backup_stop()")
+// A BackupEnd is what the server says when a backup stops.
+type BackupEnd struct {
+	Label, Map string // the contents of LabelFile and MapFile
+	LastWAL    string // the name of the last segment that a recovery needs
+}
+
+// StopBackup ends the backup, which is of no use until AwaitArchive has returned.
+func (s *Session) StopBackup() (BackupEnd, error) {
+	row, err := s.query(3, "SELECT labelfile, spcmapfile, pg_walfile_name(lsn - 1) FROM pg_backup_stop(wait_for_archive => false)")
 	if err != nil {
-		return "", "", err
+		return BackupEnd{}, err
 	}
-	return row[0], row[1], nil
+	return BackupEnd{row[0], row[1], row[2]}, nil
+}
+
+// AwaitArchive returns once the cluster in dir has archived its WAL up to the
+// given segment. pg_backup_stop can wait for that too, but looks only once a second.
+func (s *Session) AwaitArchive(dir, segment string, warn func(string)) error {
+	start, warnAfter := time.Now(), 30*time.Second
+	for {
+		if done, err := archived(filepath.Join(dir, WALDir), segment); done || err != nil {
+			return err
+		}
+		// This fails if the server has stopped, or the session's context has ended.
+		if _, err := s.query(1, "SELECT 'waiting for the archive'"); err != nil {
+			return err
+		}
+		if time.Since(start) > warnAfter {
+			warn(fmt.Sprintf("still waiting, after %s, for WAL segment %s to be archived; the server's log shows whether archive_command fails", warnAfter, segment))
+			warnAfter *= 2
+		}
+		time.Sleep(min(time.Second, 5*time.Millisecond+time.Since(start)/20))
+	}
+}
+
+func archived(walDir, segment string) (bool, error) {
+	statusDir := filepath.Join(walDir, "archive_status")
+	entries, err := os.ReadDir(statusDir)
+	if err != nil {
+		return false, err
+	}
+	for _, entry := range entries {
+		if name, waiting := strings.CutSuffix(entry.Name(), ".ready"); waiting && name[:min(len(name), len(segment))] <= segment {
+			return false, nil
+		}
+	}
+	// A checkpoint removes a segment, and then its status, only once it is archived.
+	_, err = os.Lstat(filepath.Join(walDir, segment))
+	if errors.Is(err, fs.ErrNotExist) {
+		return true, nil
+	}
+	return exists(filepath.Join(statusDir, segment+".done")), err
 }
 
 // DataPlaces returns the paths that a base backup of the cluster in dir must

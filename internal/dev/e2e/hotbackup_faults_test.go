@@ -93,6 +93,7 @@ func (r *backupRig) testRestore(t *testing.T) {
 	testenv.Run(t, "cp", "-R", r.backup, backup)
 	must(t, errors.Join(os.Remove(backup+"/store/data/pg/postgresql.auto.conf"),
 		os.Link(r.backup+"/store/data/pg/postgresql.auto.conf", backup+"/store/data/pg/postgresql.auto.conf")))
+	testenv.Tdefs(t, "check", "--headers-only", "--key-file", r.v.KeyFile, backup+"/store") // adds a key log
 	expectFindings(t, verifyBackup(t, "--key-file", r.v.KeyFile, backup))
 
 	v := testenv.OpenVolume(t, testenv.TempDir(t), r.v.KeyFile)
@@ -177,7 +178,7 @@ func (r *backupRig) testIncremental(t *testing.T) {
 func (r *backupRig) testInterruption(t *testing.T) {
 	must(t, os.WriteFile(r.hold, nil, 0o644))
 	defer os.Remove(r.hold) //nolint:errcheck // later backups would hang, and fail the test
-	const waiting = " FROM pg_stat_activity WHERE wait_event = 'BackupWaitWalArchive'"
+	const waiting = " FROM pg_stat_activity WHERE query LIKE 'SELECT ''waiting for the archive%'"
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM, 0} {
 		backup := testenv.TempDir(t) + "/backup"
 		process := testenv.Start(t, createBackup(t, r.pg, r.v.Store, backup))

@@ -55,10 +55,11 @@ func (m *manifest) totals() (t Totals) {
 type creation struct {
 	CreateOptions
 	manifest
-	sources sources
-	earlier *Backup // or nil
-	out     *output
-	shared  atomic.Int64 // the bytes of the files that are links to the earlier backup
+	sources    sources
+	earlier    *Backup // or nil
+	out        *output
+	unfinished *os.File     // the manifest, open from before the first write
+	shared     atomic.Int64 // the bytes of the files that are links to the earlier backup
 }
 
 // Create backs up the running cluster that the environment names, as psql reads
@@ -87,18 +88,17 @@ func Create(ctx context.Context, o CreateOptions) (all Totals, shared int64, err
 		return all, 0, err
 	}
 
-	var unfinished *os.File
 	c.out, err = newOutput(o.Dir, func(out *output) (err error) {
 		out.anyOwner = true
-		unfinished, err = out.create(unfinishedName)
+		c.unfinished, err = out.create(unfinishedName)
 		return err
 	})
 	if err != nil {
 		return all, 0, err
 	}
-	defer unfinished.Close() //nolint:errcheck // publish syncs it
-	if err = c.copyAll(ctx, session); err == nil {
-		err = c.publish(ctx, unfinished)
+	defer c.unfinished.Close() //nolint:errcheck // publish syncs it
+	if err = c.copyAll(ctx, session, dataDir); err == nil {
+		err = c.publish(ctx)
 	}
 	if err != nil {
 		c.discard()
@@ -161,7 +161,7 @@ func (c *creation) discard() {
 	c.out.discard(append(names, unfinishedName)...)
 }
 
-func (c *creation) copyAll(ctx context.Context, session *postgres.Session) error {
+func (c *creation) copyAll(ctx context.Context, session *postgres.Session, dataDir string) error {
 	c.Created = time.Now().UTC().Truncate(time.Second)
 	if err := session.StartBackup(); err != nil {
 		return err
@@ -172,8 +172,15 @@ func (c *creation) copyAll(ctx context.Context, session *postgres.Session) error
 	if err := c.copyStores(ctx, true); err != nil {
 		return err
 	}
-	label, tablespaces, err := session.StopBackup()
+	end, err := session.StopBackup()
 	if err != nil {
+		return err
+	}
+	// The archiver works meanwhile.
+	if err := c.out.syncAll(c.unfinished); err != nil {
+		return err
+	}
+	if err := session.AwaitArchive(dataDir, end.LastWAL, c.Warn); err != nil {
 		return err
 	}
 	// One of the other volumes may be the WAL archive, which only now has all
@@ -181,7 +188,7 @@ func (c *creation) copyAll(ctx context.Context, session *postgres.Session) error
 	if err := c.copyStores(ctx, false); err != nil {
 		return err
 	}
-	return errors.Join(c.addText(ctx, postgres.MapFile, tablespaces), c.addText(ctx, postgres.LabelFile, label))
+	return errors.Join(c.addText(ctx, postgres.MapFile, end.Map), c.addText(ctx, postgres.LabelFile, end.Label))
 }
 
 // measure tells the meter about how much there is to copy.
@@ -223,11 +230,11 @@ func (c *creation) addText(ctx context.Context, name, text string) (err error) {
 }
 
 // publish makes the backup durable, and only then gives the manifest its name.
-func (c *creation) publish(ctx context.Context, unfinished *os.File) error {
-	if err := c.write(unfinished, func(d digest) (attest.Seal, error) { return c.requestSeal(ctx, d) }); err != nil {
+func (c *creation) publish(ctx context.Context) error {
+	if err := c.write(c.unfinished, func(d digest) (attest.Seal, error) { return c.requestSeal(ctx, d) }); err != nil {
 		return err
 	}
-	if err := c.out.syncAll(unfinished); err != nil {
+	if err := c.out.syncAll(c.unfinished); err != nil {
 		return err
 	}
 	if err := c.out.Rename(unfinishedName, manifestName); err != nil {

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/keylog"
 	"github.com/tdefs/tdefs/internal/progress"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
@@ -143,14 +144,12 @@ func (c *comparison) add(name string, kind Kind, detail string) {
 	c.report.Findings = append(c.report.Findings, Finding{name, kind, detail})
 }
 
-// unlisted reports whether a name may be in a backup without being in its manifest.
+// unlisted reports whether a name may be in a backup without being in its
+// manifest. A key log appears when check or export unlocks one of its stores.
 func (c *comparison) unlisted(name string) bool {
-	return name == manifestName || isLostAndFound(name) || c.tops[path.Dir(name)] && isKeyLog(path.Base(name))
+	dir, base := path.Dir(name), path.Base(name)
+	return name == manifestName || isLostAndFound(name) || c.tops[dir] && (base == keylog.Name || base == keylog.OldName)
 }
-
-// isKeyLog reports whether a name in a store's top directory belongs to its key
-// log, to which unlocking the backup's own keyring adds.
-func isKeyLog(name string) bool { return false }
 
 func (c *comparison) visit(ctx context.Context, found *store.Entry) error {
 	e, listed := c.unseen[found.Path]
