@@ -13,7 +13,7 @@ import (
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
-// site is a cluster set up as docs/backup.md says, with a tablespace.
+// site is a cluster for tdefs-basebackup, with a tablespace in its one volume.
 type site struct {
 	data, archive *testenv.Volume
 	pg            *pgcluster.Cluster
@@ -86,8 +86,8 @@ func (s *site) unpack(t *testing.T, backup string) *testenv.Volume {
 	return testenv.OpenVolume(t, store, s.data.KeyFile)
 }
 
-// recoverTo restores a backup up to the target time, and checks what it holds.
-func (s *site) recoverTo(t *testing.T, backup, target string, archive *testenv.Volume, transactions string) {
+// restoreByHand returns the mounted volume of a backup, ready for recovery.
+func (s *site) restoreByHand(t *testing.T, backup string) *testenv.Volume {
 	t.Helper()
 	v := s.unpack(t, backup)
 	checkVolume(t, v)
@@ -96,7 +96,24 @@ func (s *site) recoverTo(t *testing.T, backup, target string, archive *testenv.V
 	writeOwned(t, v.Path("pg/tablespace_map"), spaces)
 	writeOwned(t, v.Path("pg/backup_label"), readFile(t, backup+"/backup_label"))
 	writeOwned(t, v.Path("pg/recovery.signal"), nil)
+	return v
+}
 
+// restoreByCommand is restoreByHand with tdefs backup restore.
+func (s *site) restoreByCommand(t *testing.T, backup string) *testenv.Volume {
+	t.Helper()
+	expectNoPlaintext(t, backup)
+	v := testenv.OpenVolume(t, testenv.TempDir(t), s.data.KeyFile)
+	args := []string{"backup", "restore", "--key-file", v.KeyFile, "--relocate", s.data.Dir + "=" + v.Dir, backup, v.Store}
+	expectRefusal(t, testenv.TryTdefs(t, args...), 5, "--unverified")
+	testenv.Tdefs(t, append(args, "--unverified")...)
+	v.Mount()
+	return v
+}
+
+// recoverTo recovers a restored volume up to the target time, and checks what it holds.
+func (s *site) recoverTo(t *testing.T, v *testenv.Volume, target string, archive *testenv.Volume, transactions string) {
+	t.Helper()
 	pg := cluster(t, s.pg.Major, v.Path("pg"))
 	must(t, pg.Start("restore_command=cp "+archive.Dir+"/%f %p", "recovery_target_time="+target, "recovery_target_action=promote"))
 	await(t, pg, "SELECT pg_is_in_recovery()", "f")
@@ -123,8 +140,8 @@ func TestPointInTimeRecoveryFromKeylessBackups(t *testing.T) {
 	transactions := sql(t, s.pg, "SELECT count(*) FROM pgbench_history")
 
 	target, archive := s.disaster(t)
-	s.recoverTo(t, byRsync, target, archive, transactions)
-	s.recoverTo(t, byTar, target, archive, transactions)
+	s.recoverTo(t, s.restoreByCommand(t, byRsync), target, archive, transactions)
+	s.recoverTo(t, s.restoreByHand(t, byTar), target, archive, transactions)
 }
 
 func TestBackupThatSpansARekey(t *testing.T) {
@@ -146,7 +163,7 @@ func TestBackupThatSpansARekey(t *testing.T) {
 	load.stop(t)
 	transactions := sql(t, s.pg, "SELECT count(*) FROM pgbench_history")
 	target, archive := s.disaster(t)
-	s.recoverTo(t, backup, target, archive, transactions)
+	s.recoverTo(t, s.restoreByHand(t, backup), target, archive, transactions)
 
 	// The backup needs both generations: a keyring copied before the data
 	// lacks the new one, and one pruned afterwards lacks the old.
