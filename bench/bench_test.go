@@ -65,7 +65,7 @@ func TestRows(t *testing.T) {
 	testenv.NeedPostgres(t, 15)
 	testenv.NeedProgram(t, "openssl")
 	rep, err := smoke(t, "-contenders", "plain,tdefs",
-		"-rows", "pg-rw-spills-8,pg-ro-spills-simple,pg-sort,fio-seqwrite-1,fio-coldread-4,cipher,import,rekey,rekey-write,page-cache")
+		"-rows", "pg-rw-spills-8,pg-ro-spills-simple,pg-sort,fio-seqwrite-1,fio-coldread-4,cipher,import,rekey,backup-verify,rekey-write,page-cache")
 	testenv.Must(t, err)
 	for _, r := range rep.Rows {
 		for _, m := range r.Metrics {

@@ -53,7 +53,7 @@ type row struct {
 }
 
 func allRows() []row {
-	return slices.Concat(pgbenchRows(), postgresRows(), fioRows(), toolRows(), memoryRows(), largeRows())
+	return slices.Concat(pgbenchRows(), postgresRows(), fioRows(), toolRows(), backupRows(), memoryRows(), largeRows())
 }
 
 // names lists what selects r on the command line.

@@ -25,14 +25,7 @@ func prepareImportMemory(_ context.Context, l *lab, c contender) (slice, error) 
 			if err := l.emptyStore(ctx, c, store); err != nil {
 				return nil, err
 			}
-			r, err := launch(ctx, l.tdefs(c, "import", source, store))
-			if err != nil {
-				return nil, err
-			}
-			resident, err := watchMemory(r.cmd.Process.Pid, residentPeak, func() error {
-				_, err := r.wait()
-				return err
-			})
+			resident, err := peakMemory(ctx, l.tdefs(c, "import", source, store))
 			if err != nil {
 				return nil, err
 			}
