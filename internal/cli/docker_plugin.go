@@ -2,21 +2,16 @@ package cli
 
 import (
 	"log/slog"
-	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/docker"
-	"github.com/tdefs/tdefs/internal/failure"
 )
 
 func dockerPluginCommand() *cli.Command {
-	// Each volume has a keyring of its own.
-	unlock := slices.DeleteFunc(unlockFlags(), func(f cli.Flag) bool { return f.Names()[0] == "keyring" })
 	return &cli.Command{
 		Name:  "docker-plugin",
 		Usage: "serve encrypted volumes to Docker and Podman",
@@ -26,40 +21,20 @@ Mounted volumes keep running while the plugin is stopped.
 
 Example:
   tdefs docker-plugin --key-file /etc/tdefs/docker.key --root /srv/volumes &
-  docker volume create -d tdefs pgdata
-  docker run -v pgdata:/var/lib/postgresql/data postgres:17`,
-		Flags: append([]cli.Flag{
-			&cli.StringFlag{Name: "root", Usage: "keep the stores in `DIR` (required)", TakesFile: true},
+  docker run -e POSTGRES_PASSWORD \
+    --mount volume-driver=tdefs,src=pgdata,dst=/var/lib/postgresql/data postgres:17`,
+		Flags: ServerFlags(docker.MountDirParent,
 			&cli.StringFlag{Name: "socket", Usage: "listen on `PATH`", Value: docker.DefaultSocket, TakesFile: true},
 			&cli.StringFlag{Name: "key-dir", Usage: "let the volume option key=NAME choose the key file `DIR`/NAME.key", TakesFile: true},
-			&cli.StringFlag{
-				Name: "mount-dir", Usage: "mount the volumes under `DIR`", TakesFile: true,
-				DefaultText: "a directory in " + docker.MountDirParent,
-			},
-		}, unlock...),
+		),
 		Action: runDockerPlugin,
 	}
 }
 
 func runDockerPlugin(c *cli.Context) error {
-	if _, err := arguments(c); err != nil {
-		return err
-	}
-	for _, name := range []string{"root", "socket", "key-dir", "mount-dir"} {
-		if c.IsSet(name) && c.String(name) == "" {
-			return usageError(c, "--%s is empty", name)
-		}
-	}
-	if !c.IsSet("root") {
-		return usageError(c, "missing --root")
-	}
-	secret, err := unlockSource(c)
+	secret, err := ServerSecret(c, "root")
 	if err != nil {
 		return err
-	}
-	if os.Geteuid() != 0 {
-		return failure.New(failure.Failed, "only root can run the volume plugin").
-			WithHint("it mounts volumes for containers that run as any user")
 	}
 	if !secret.Named() && !c.IsSet("key-dir") {
 		warn(c, "with neither an UNLOCK flag nor --key-dir, no volume can be created or mounted")

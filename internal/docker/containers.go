@@ -5,25 +5,16 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 
 	"github.com/tdefs/tdefs/internal/mount"
-	"github.com/tdefs/tdefs/internal/volume"
 )
 
-// inContainer reports whether any process has the file system of own, the
-// plugin's mount, bound to another place, as a container has.
-//
-// Copies of own itself do not count. Every service with a mount namespace has
-// one, and so has a container that is given the host's whole tree; they differ
-// in the start of the path but not in its end.
-func inContainer(own mount.Entry) (bool, error) {
+// inContainer reports whether any process sees a mount that isBind accepts.
+func inContainer(isBind func(mount.Entry) bool) (bool, error) {
 	processes, err := os.ReadDir("/proc")
 	if err != nil {
 		return false, err
 	}
-	ending := "/" + filepath.Base(filepath.Dir(own.Point)) + "/" + volume.PointName
-	elsewhere := func(m mount.Entry) bool { return m.SameFileSystem(own) && !strings.HasSuffix(m.Point, ending) }
 	seen := map[string]bool{}
 	for _, process := range processes {
 		pid, err := strconv.Atoi(process.Name())
@@ -39,7 +30,7 @@ func inContainer(own mount.Entry) (bool, error) {
 		if err != nil {
 			continue // it has ended
 		}
-		if slices.ContainsFunc(table, elsewhere) {
+		if slices.ContainsFunc(table, isBind) {
 			return true, nil
 		}
 		seen[namespace] = true

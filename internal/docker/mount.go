@@ -70,7 +70,7 @@ func (p *Plugin) inUse(v *volume.Volume, m volume.Mount) (bool, error) {
 	if m.State == volume.Dead {
 		return false, nil
 	}
-	return inContainer(m.Entry)
+	return inContainer(v.IsBind(m.Entry))
 }
 
 // sweep unmounts the volumes whose Unmount will never come, and clears up after

@@ -32,7 +32,7 @@ func (v *Volume) withSource(ctx context.Context, key Key, use func(keysource.Sou
 	}
 	source.Interactive, source.Log = false, v.keyLog()
 	source.Warn = func(message string) { v.root.Logger.Warn(message, "volume", v.Name) }
-	if source.PassphraseFile != "" {
+	if source.PassphraseFile != "" || source.Given != nil {
 		if err := v.root.stretches.Acquire(ctx, 1); err != nil {
 			return nil, err
 		}

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/tdefs/tdefs/internal/daemon"
@@ -206,4 +207,15 @@ func (v *Volume) clearMountDir() error {
 		}
 	}
 	return nil
+}
+
+// IsBind returns a test for whether a mount shows the file system of own, the
+// volume's mount, in another place, as a container's does.
+//
+// Copies of own itself do not count. Every service with a mount namespace has
+// one, and so has a container that is given the host's whole tree; they differ
+// in the start of the path but not in its end.
+func (v *Volume) IsBind(own mount.Entry) func(mount.Entry) bool {
+	ending := "/" + v.Name + "/" + pointName
+	return func(m mount.Entry) bool { return m.SameFileSystem(own) && !strings.HasSuffix(m.Point, ending) }
 }

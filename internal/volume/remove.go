@@ -136,13 +136,10 @@ func (r *Root) leftovers() ([]string, error) {
 	return dirs, err
 }
 
-// destroy destroys discarded volumes: all the keyrings first, as that is quick.
-func (r *Root) destroy(dirs []string) {
-	for _, step := range []func(string) error{destroyKeyring, os.RemoveAll} {
-		for _, dir := range dirs {
-			if err := step(dir); err != nil {
-				r.Logger.Error("cannot finish removing a volume", "error", err)
-			}
+func (r *Root) finishRemoving(dirs []string, step func(string) error) {
+	for _, dir := range dirs {
+		if err := step(dir); err != nil {
+			r.Logger.Error("cannot finish removing a volume", "error", err)
 		}
 	}
 }

@@ -57,7 +57,9 @@ func Open(config Config) (*Root, error) {
 	if err != nil {
 		return nil, errors.Join(err, r.Close())
 	}
-	go r.destroy(leftovers)
+	// The keyrings go at once, since a repeated removal reports that it is done.
+	r.finishRemoving(leftovers, destroyKeyring)
+	go r.finishRemoving(leftovers, os.RemoveAll)
 	return r, nil
 }
 

@@ -18,8 +18,7 @@ import (
 )
 
 const (
-	// PointName is the last element of every mount point.
-	PointName  = "_plaintext"
+	pointName  = "_plaintext"
 	claimsName = "claims.json"
 	// maxName is the size limit of a volume's name, in bytes: that of a file's name.
 	maxName = 255
@@ -55,7 +54,7 @@ func (r *Root) Volume(name string) (*Volume, error) {
 		return nil, failure.WithHint(fmt.Errorf("invalid volume name %q", name),
 			"start with a letter or a digit, and go on with those, '_', '.' and '-'")
 	}
-	v := &Volume{Name: name, Dir: filepath.Join(r.Dir, name), Point: filepath.Join(r.MountDir, name, PointName), root: r}
+	v := &Volume{Name: name, Dir: filepath.Join(r.Dir, name), Point: filepath.Join(r.MountDir, name, pointName), root: r}
 	if v.Store = v.Dir; r.Sized {
 		v.Store = v.path(storeName)
 	}

@@ -13,6 +13,7 @@ package image
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"time"
@@ -85,14 +86,17 @@ func extend(f *os.File, length int64) error {
 	return errors.Join(f.Truncate(length), f.Sync())
 }
 
-// Allocated reports whether all of the file has its space. A sparse copy lacks
-// some, and so does an image whose file system has been trimmed.
-func (i Image) Allocated() (bool, error) {
+// CheckAllocated returns an error unless all of the file has its space. A sparse
+// copy lacks some, and so does an image whose file system has been trimmed.
+func (i Image) CheckAllocated() error {
 	var st unix.Stat_t
 	if err := unix.Stat(i.Path, &st); err != nil {
-		return false, &fs.PathError{Op: "stat", Path: i.Path, Err: err}
+		return &fs.PathError{Op: "stat", Path: i.Path, Err: err}
 	}
-	return st.Blocks*512 >= st.Size, nil
+	if st.Blocks*512 < st.Size {
+		return fmt.Errorf("%s has holes, so a full disk would give I/O errors; the next mount fills them if it can", i.Path)
+	}
+	return nil
 }
 
 // lock opens the file for one user at a time. A loop device keeps the lock for
@@ -139,11 +143,9 @@ func (i Image) attach(ctx context.Context) error {
 		return err
 	}
 	defer f.Close() //nolint:errcheck // the device writes to it
-	if length, err := f.Seek(0, unix.SEEK_END); err == nil {
-		// A lack of space is for Allocated to report, and no reason to keep a database down.
-		if whole, _ := i.Allocated(); !whole {
-			_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, length)
-		}
+	if info, err := f.Stat(); err == nil && i.CheckAllocated() != nil {
+		// A lack of space is no reason to keep a database down.
+		_ = unix.Fallocate(int(f.Fd()), unix.FALLOC_FL_KEEP_SIZE, 0, info.Size())
 	}
 	// Direct I/O keeps the ciphertext from being cached twice.
 	device, err := loop.Attach(f, blockSize, unix.LO_FLAGS_DIRECT_IO)
