@@ -53,6 +53,7 @@ type Conn struct {
 	// unanswered holds, by their numbers, the requests that an earlier server had
 	// read. It does not change once Resume has returned.
 	unanswered map[uint64]unanswered
+	inherited  []*buffer // the buffers of that server
 
 	// fd is closed under closing, once the workers are gone.
 	fd      int

@@ -81,7 +81,7 @@ func (c *Conn) findUnanswered() error {
 	if err != nil {
 		return err
 	}
-	c.unanswered = map[uint64]unanswered{}
+	c.inherited, c.unanswered = all, map[uint64]unanswered{}
 	for _, buf := range all {
 		if r := buf.leftSync(); c.Awaited(r.header().Unique) {
 			c.unanswered[r.header().Unique] = unanswered{r, buf, &buf.notes().leftSyncTries}
@@ -144,7 +144,7 @@ func (c *Conn) repeatUnanswered() {
 		}
 	}
 	// The memory of the others holds plaintext that this process has not locked.
-	for _, buf := range c.buffers.all {
+	for _, buf := range c.inherited {
 		if rest[buf] == nil {
 			c.buffers.free(buf, 0)
 			c.buffers.put(buf)

@@ -78,6 +78,9 @@ func serve(t *testing.T, fs *hooks) *kernel {
 	conn, err := newConn(fs, Options{Predictor: fs, Logger: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	conn.fd = pair[1]
+	handshake, err := conn.buffers.get()
+	must(t, err)
+	conn.buffers.put(handshake)
 	k := &kernel{t: t, fd: pair[0], conn: conn}
 	done := make(chan error)
 	go func() { done <- k.conn.Serve() }()
