@@ -43,6 +43,16 @@ type Generation struct {
 
 // Load reads the keyring at path.
 func Load(path string) (*Keyring, error) {
+	k, err := load(path)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, ErrDamaged) {
+		if _, none := os.Lstat(path + RescuedSuffix); none == nil {
+			err = failure.WithHint(err, "the daemon left a copy in %s: put it back with 'tdefs key restore'", path+RescuedSuffix)
+		}
+	}
+	return k, err
+}
+
+func load(path string) (*Keyring, error) {
 	data, err := readFile(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, failure.WithHint(fmt.Errorf("no keyring: %w", err),

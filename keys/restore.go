@@ -94,8 +94,8 @@ func (f *lockedFile) keepOversized() (string, error) {
 	return path, nil
 }
 
-// Replaced returns the paths of the keyrings that Restore has kept beside this
-// one, if its directory can be listed. No update reaches them.
+// Replaced returns the paths of the keyrings that Restore or Rescue has kept
+// beside this one, if its directory can be listed. No update reaches them.
 func (k *Keyring) Replaced() (paths []string) {
 	path, err := filepath.EvalSymlinks(k.path)
 	if err != nil {
@@ -104,7 +104,8 @@ func (k *Keyring) Replaced() (paths []string) {
 	dir := filepath.Dir(path)
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
-		if strings.HasPrefix(entry.Name(), filepath.Base(path)+replacedInfix) {
+		if suffix, ok := strings.CutPrefix(entry.Name(), filepath.Base(path)); ok &&
+			(strings.HasPrefix(suffix, replacedInfix) || strings.HasPrefix(suffix, RescuedSuffix)) {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/ops/check"
 	"github.com/tdefs/tdefs/internal/progress"
@@ -90,7 +91,7 @@ func checkOptions(c *cli.Context, store *store.Store) (o check.Options, err erro
 	if source.Named() || c.Bool("prompt") {
 		unlocked, err := unlock(c, store)
 		if err != nil {
-			return o, err
+			return o, cmp.Or(control.KeyringAlarm(c.Context, store, o.Keyring).Failure(), err)
 		}
 		o.Keys = unlocked.Set()
 	}

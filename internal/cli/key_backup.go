@@ -6,6 +6,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/store"
 )
@@ -36,6 +37,10 @@ func keyBackup(c *cli.Context) error {
 	}
 	defer store.Close() //nolint:errcheck // not locked, so there is nothing to sync
 	keyring, err := loadKeyring(c, store)
+	if status, noDaemon := control.Query(c.Context, store); noDaemon == nil && status.KeyringAlarm != nil && !c.IsSet("keyring") {
+		warn(c, "%v; saving the daemon's copy", status.KeyringAlarm)
+		keyring, err = control.SealedKeyring(c.Context, store)
+	}
 	if err != nil {
 		return err
 	}

@@ -3,9 +3,11 @@ package cli
 import (
 	"errors"
 	"io/fs"
+	"os"
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/ops/restore"
 	"github.com/tdefs/tdefs/internal/store"
@@ -17,7 +19,8 @@ func keyRestoreCommand() *cli.Command {
 		Name:      "restore",
 		Usage:     "put a backup in the keyring's place",
 		ArgsUsage: "FILE STORE",
-		Description: `The secret is one that opens the backup. The keyring may be missing or damaged.
+		Description: `The secret is one that opens the backup. The keyring may be missing or damaged,
+and FILE may be the keyring.json.rescued that a daemon wrote.
 A backup that lacks a generation still in use is refused, and one that brings
 back a revoked slot gets a warning.
 
@@ -42,7 +45,11 @@ func keyRestore(c *cli.Context, store *store.Store) error {
 	if err != nil {
 		return err
 	}
+	control.KeyringChanged(c.Context, store)
 	say(c, "Restored %s from %s.", path, file)
+	if _, err := os.Lstat(path + keys.RescuedSuffix); err == nil {
+		warn(c, "%s still opens with its secrets, whatever is revoked later; move it to your backups, or delete it", path+keys.RescuedSuffix)
+	}
 	if changes.Unknown {
 		warn(c, "the old keyring was missing or damaged, so a revoked slot may be back; check with 'tdefs key list'")
 	}
@@ -61,11 +68,11 @@ func keyRestore(c *cli.Context, store *store.Store) error {
 	return nil
 }
 
-// warnOfReplaced names the keyrings that a restore kept, which undo a
+// warnOfReplaced names the keyrings that a restore or a rescue kept, which undo a
 // revocation or a prune for whoever holds the store.
 func warnOfReplaced(c *cli.Context, keyring *keys.Keyring) {
 	for _, path := range keyring.Replaced() {
-		warn(c, "%s, which a restore kept, still has its slots and generations; move it to your backups, or delete it", path)
+		warn(c, "%s, which a restore or a rescue kept, still has its slots and generations; move it to your backups, or delete it", path)
 	}
 }
 

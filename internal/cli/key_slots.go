@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -84,6 +85,7 @@ func keyAdd(c *cli.Context, store *store.Store) error {
 	if err := setSlot(c, keyring, name, keyring.AddSlot); err != nil {
 		return err
 	}
+	control.KeyringChanged(c.Context, store)
 	tellOfSlot(c, "Added slot %q.", name)
 	return nil
 }
@@ -107,6 +109,7 @@ func keyChange(c *cli.Context, store *store.Store) error {
 	if err := setSlot(c, keyring, name, keyring.ChangeSlot); err != nil {
 		return err
 	}
+	control.KeyringChanged(c.Context, store)
 	tellOfSlot(c, "Changed slot %q.", name)
 	tellRevocationLimits(c, store)
 	warnOfReplaced(c, keyring.Keyring)
@@ -128,6 +131,7 @@ func keyRemove(c *cli.Context, store *store.Store) error {
 	if err := keyring.RemoveSlot(c.Context, name); err != nil {
 		return err
 	}
+	control.KeyringChanged(c.Context, store)
 	say(c, "Removed slot %q.", name)
 	tellRevocationLimits(c, store)
 	warnOfReplaced(c, keyring.Keyring)

@@ -23,8 +23,8 @@ func statusCommand() *cli.Command {
 		ArgsUsage: "[STORE|MOUNTPOINT]",
 		Description: `Shows whether the volume is mounted and alive, where its log is, and the files
 and bytes under each key generation. It needs no secret. It exits with 1 if the
-mount is dead or does not answer. With no argument, it lists every volume that
-is mounted on this host.
+mount is dead or does not answer, and with 5 if its keyring has been lost. With
+no argument, it lists every volume that is mounted on this host.
 
 Examples:
   tdefs status
@@ -57,6 +57,9 @@ func runStatus(c *cli.Context) error {
 	if r == nil {
 		return err
 	}
+	if r.KeyringAlarm != nil {
+		err = troubleWith(r) // it says more than the failure to read the keyring
+	}
 	addCipherWarning(r)
 	if c.Bool("json") {
 		return cmp.Or(printJSON(c, r), err, troubleWith(r))
@@ -73,7 +76,7 @@ func addCipherWarning(r *status.Report) {
 // troubleWith returns the error with which status ends for a volume, if any.
 func troubleWith(r *status.Report) error {
 	if !r.Mounted || r.Alive || r.State == status.Hidden {
-		return nil
+		return r.KeyringAlarm.Failure()
 	}
 	notAlive := failure.New(failure.Failed, "the mount at %s is %s", r.MountPoint, r.State)
 	if r.State == status.Dead {

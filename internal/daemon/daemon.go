@@ -18,6 +18,7 @@ import (
 	"github.com/tdefs/tdefs/fusefs"
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/daemon/harden"
+	"github.com/tdefs/tdefs/internal/daemon/keyguard"
 	"github.com/tdefs/tdefs/internal/daemon/logfile"
 	"github.com/tdefs/tdefs/internal/daemon/metrics"
 	"github.com/tdefs/tdefs/internal/failure"
@@ -42,6 +43,7 @@ type daemon struct {
 	logFile *logfile.Log
 	metrics *metrics.Registry
 	health  health
+	keyring *keyguard.Guard
 
 	controlSocket, metricsSocket net.Listener
 	controlServer, metricsServer http.Server
@@ -110,6 +112,7 @@ func (d *daemon) start() (err error) {
 	if err := d.checkKeysAreCurrent(); err != nil {
 		return err
 	}
+	d.guardKeyring(set)
 	options := fusefs.Options{Data: d.store.Data(), Keys: set, Source: d.store.Path(), ReadOnly: d.config.ReadOnly, Logger: d.log}
 	if d.config.Metrics != "" {
 		if err := d.listenForMetrics(); err != nil {
@@ -208,6 +211,7 @@ func (d *daemon) finish(err error) error {
 	close(d.unmounted)
 	_ = d.metricsServer.Close() // its clients can only be told by hanging up
 	d.health.stop()
+	err = errors.Join(err, d.keyring.Close())
 	// Closing the store syncs too, but the log and the socket are gone by then.
 	if !d.config.ReadOnly {
 		err = errors.Join(err, d.store.Sync())
@@ -230,6 +234,9 @@ func (d *daemon) release() error {
 		if socket != nil {
 			_ = socket.Close() // it may be closed already
 		}
+	}
+	if d.keyring != nil {
+		_ = d.keyring.Close() // finish has reported its error
 	}
 	if d.logFile != nil {
 		_ = d.logFile.Close() // a lost log line is no failure

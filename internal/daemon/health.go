@@ -57,7 +57,7 @@ func (d *daemon) handleHealth(w http.ResponseWriter, _ *http.Request) {
 		err = result.Err
 	case <-time.After(healthTimeout):
 	}
-	if err != nil {
+	if err = errors.Join(d.checkKeyring(), err); err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return
 	}

@@ -20,6 +20,7 @@ import (
 func (d *daemon) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", d.handleStatus)
+	mux.HandleFunc("GET /keyring", d.handleKeyring)
 	mux.HandleFunc("GET /wait", d.handleWait)
 	mux.Handle("POST "+attest.Path, attest.Handler(d.server.Tree().Keys))
 	d.rekey.Register(mux)
@@ -28,6 +29,7 @@ func (d *daemon) controlRoutes() *http.ServeMux {
 
 func (d *daemon) handleStatus(w http.ResponseWriter, _ *http.Request) {
 	status := d.status
+	status.KeyringAlarm = d.keyring.Refresh()
 	status.Generation = d.server.Tree().Keys().Current()
 	select {
 	case <-d.unmounted:
@@ -65,7 +67,7 @@ func (d *daemon) listenForMetrics() (err error) {
 func (d *daemon) serveHTTP() {
 	d.rekey = &rekey.Engine{
 		Store: d.store, Tree: d.server.Tree(), Log: d.log,
-		Keyring: d.status.Keyring, Mounted: true, ReadOnly: d.config.ReadOnly,
+		Keyring: d.status.Keyring, Keep: d.keyring.Keep, Mounted: true, ReadOnly: d.config.ReadOnly,
 	}
 	d.controlServer.Handler = d.controlRoutes()
 	go d.serveOn(&d.controlServer, d.controlSocket)

@@ -76,6 +76,9 @@ func Unmount(ctx context.Context, path string) error {
 	if err != nil || status.Device != m.Device() || status.Closing {
 		return unmountUnattended(ctx, store, m)
 	}
+	if alarm := status.KeyringAlarm; alarm.LastCopy() && status.Keyring == store.KeyringPath() {
+		return fmt.Errorf("unmounting %s would lose the volume: %w", m.Point, alarm.Failure())
+	}
 	// Before the unmount, or the daemon might be gone with its result.
 	result, err := NewClient(store.Dir()).Do(ctx, http.MethodGet, "/wait", nil)
 	if err != nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon/harden"
+	"github.com/tdefs/tdefs/internal/daemon/keyguard"
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -26,6 +27,8 @@ type Status struct {
 	Hardening  harden.Report         `json:"hardening"`
 	// Warnings are what went wrong at the start without preventing the mount.
 	Warnings []string `json:"warnings,omitempty"`
+	// KeyringAlarm is set while the keyring is missing or damaged.
+	KeyringAlarm *keyguard.Alarm `json:"keyring_alarm,omitempty"`
 	// Closing is set from the end of the mount until the store is unlocked.
 	Closing bool `json:"closing"`
 }

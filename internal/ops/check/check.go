@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
+	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/progress"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
@@ -51,9 +52,13 @@ func Run(ctx context.Context, store *store.Store, o Options) (*Report, error) {
 		Store: store.Path(), Keyed: o.Keys != nil, Generations: map[keys.ID]int64{},
 		Findings: []Finding{}, Clusters: []Cluster{}, Notes: []string{},
 	}}
+	alarm := control.KeyringAlarm(ctx, store, o.Keyring)
+	if alarm != nil {
+		c.add(Finding{Kind: LostKeyring, Detail: alarm.Error()})
+	}
 	if o.Keys != nil {
 		c.keys = o.Keys
-	} else if err := c.readPublicKeyring(); err != nil {
+	} else if err := c.readPublicKeyring(); err != nil && alarm == nil {
 		return nil, err
 	}
 	if store.Importing() {
@@ -98,9 +103,12 @@ func (c *checker) readPublicKeyring() error {
 		return err
 	}
 	id := keyring.Volume()
+	if err := c.store.CheckID(id); err != nil {
+		return err
+	}
 	c.volumeID = &id
 	for _, generation := range keyring.Generations() {
 		c.generations = append(c.generations, generation.ID)
 	}
-	return c.store.CheckID(id)
+	return nil
 }

@@ -17,6 +17,7 @@ const (
 	BadPages          Kind = "bad-pages"
 	DamagedCluster    Kind = "damaged-cluster"
 	DamagedKeyring    Kind = "damaged-keyring"
+	LostKeyring       Kind = "lost-keyring" // while the volume was mounted
 	UnfinishedImport  Kind = "unfinished-import"
 )
 
@@ -91,7 +92,7 @@ func (k Kind) Advice() string {
 		return "upgrade tdefs"
 	case Unreadable:
 		return "look in the kernel's log for a failing disk"
-	case DamagedKeyring:
+	case DamagedKeyring, LostKeyring:
 		return "restore it with 'tdefs key restore'"
 	case UnfinishedImport:
 		return "run the same 'tdefs import' command again"

@@ -24,6 +24,8 @@ type Engine struct {
 	Log   *slog.Logger
 	// Keyring is the path of the keyring that the volume was opened with.
 	Keyring string
+	// Keep, if set, is given the keyring before any file is written under its keys.
+	Keep func(*keys.Keyring)
 	// Mounted says that the tree has other users.
 	Mounted  bool
 	ReadOnly bool
@@ -68,6 +70,9 @@ func (e *Engine) Adopt(_ context.Context, set *keys.Set, pruned []keys.ID) error
 	}
 	if err != nil {
 		return err
+	}
+	if e.Keep != nil {
+		e.Keep(own)
 	}
 	e.Tree.SetKeys(merged)
 	e.earlier = append(e.earlier, old, set)

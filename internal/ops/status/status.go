@@ -15,6 +15,7 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/daemon/control"
+	"github.com/tdefs/tdefs/internal/daemon/keyguard"
 	"github.com/tdefs/tdefs/internal/disk"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/mount"
@@ -55,6 +56,9 @@ type Report struct {
 	Keyring        string                `json:"keyring,omitempty"`
 	Slots          int                   `json:"slots,omitempty"`
 	LogFile        string                `json:"log_file,omitempty"`
+
+	// KeyringAlarm is set if the keyring was lost while the volume was mounted.
+	KeyringAlarm *keyguard.Alarm `json:"keyring_alarm,omitempty"`
 
 	// Space is that of the file system that holds the store.
 	Space disk.Space `json:"space,omitzero"`
@@ -117,6 +121,11 @@ func (r *Report) describe(ctx context.Context, o Options) (opened bool, err erro
 	r.describeDisk(s)
 	if err := r.findHolder(ctx, s); err != nil {
 		return true, err
+	}
+	if r.Daemon != nil {
+		r.KeyringAlarm = r.Daemon.KeyringAlarm
+	} else {
+		r.KeyringAlarm = keyguard.Left(cmp.Or(o.Keyring, s.KeyringPath()))
 	}
 	// Without a keyring, the count still shows which generations are needed.
 	if err = r.readKeyring(s, o.Keyring); err != nil {
