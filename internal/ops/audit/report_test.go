@@ -53,15 +53,6 @@ func TestReportAndOldArchives(t *testing.T) {
 				t.Errorf("the text lacks %q:\n%s", want, text)
 			}
 		}
-
-		// With the earlier key gone, only the key log knows of the rotation.
-		testenv.Tdefs(t, "rekey", "--key-file", v.KeyFile, v.Store)
-		testenv.Tdefs(t, "key", "prune", "--yes", "--key-file", v.KeyFile, v.Store)
-		testenv.TryTdefs(t, "key", "rotate", "--key-file", testenv.NewKeyFile(t), v.Store)
-		got = audit(t, pg.Data).Volumes[0]
-		if len(got.Generations) != 1 || got.LastRotation.IsZero() || got.RotatedBy == "" || got.KeyLog.FailedUnlocks != 1 {
-			t.Errorf("after a prune: %+v", got)
-		}
 	})
 
 	t.Run("old archives", func(t *testing.T) {
@@ -94,4 +85,16 @@ func TestReportAndOldArchives(t *testing.T) {
 		}
 		expect(t, audit(t, pg.Data))
 	})
+}
+
+// With the earlier key gone, only the key log knows of the rotation.
+func TestRotationIsReportedAfterAPrune(t *testing.T) {
+	v := testenv.NewVolume(t)
+	testenv.Tdefs(t, "key", "rotate", "--key-file", v.KeyFile, v.Store)
+	testenv.Tdefs(t, "key", "prune", "--yes", "--key-file", v.KeyFile, v.Store)
+	testenv.TryTdefs(t, "key", "rotate", "--key-file", testenv.NewKeyFile(t), v.Store)
+	got := new(auditor).describeVolume(t.Context(), v.Store)
+	if len(got.Generations) != 1 || got.LastRotation.IsZero() || got.RotatedBy == "" || got.KeyLog.FailedUnlocks != 1 {
+		t.Errorf("got %+v", got)
+	}
 }
