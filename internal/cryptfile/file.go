@@ -24,7 +24,8 @@ type File struct {
 	// staged is set for a file that is thrown away after a crash, and so needs
 	// none of the syncs that order its writes.
 	staged bool
-	// size is the content's size. It changes only under mu.
+	// size is the content's size. It changes only under mu, and while the file
+	// is lent it may lag behind Size.
 	size atomic.Int64
 	// changes counts the calls that changed the backing file.
 	changes atomic.Uint64
@@ -49,6 +50,7 @@ type File struct {
 	// keepCached is passed on to the backing file that a rewrite brings.
 	keepCached bool
 
+	loan  loan
 	syncs syncState
 	own   Watcher
 }
@@ -56,6 +58,9 @@ type File struct {
 // Open loads the file that b holds. It writes nothing. On success the File
 // owns b. The error for a file that is not this volume's is as in Report.Err.
 func Open(b Backing, k Keys) (*File, error) {
+	// Asked first: a write that ends before this is in the size that is read next.
+	holders, opens := b.(lendable)
+	stray := opens && holders.inUse()
 	r, err := Inspect(b, k)
 	if err != nil {
 		return nil, err
@@ -65,6 +70,7 @@ func Open(b Backing, k Keys) (*File, error) {
 	}
 	f := &File{keys: k, backing: b, header: r.Header, tail: tailUnchecked}
 	f.own.file = f
+	f.loan.active.Store(stray)
 	f.size.Store(r.Size)
 	// An earlier File may have left writes that are not synced.
 	f.changes.Store(1)
@@ -94,7 +100,14 @@ func OpenStaged(b Backing, k Keys) (*File, error) {
 }
 
 // Size returns the content's size. It never waits for a write.
-func (f *File) Size() int64 { return f.size.Load() }
+func (f *File) Size() int64 {
+	if f.loan.active.Load() {
+		if size, lent := f.lentSize(); lent {
+			return size
+		}
+	}
+	return f.size.Load()
+}
 
 // Header returns the file's header, and false if it has none yet.
 func (f *File) Header() (Header, bool) {

@@ -148,14 +148,18 @@ func (h Header) verify(b []byte, k Keys) error {
 	return nil
 }
 
-// cipher derives the file's key.
-func (h Header) cipher(k Keys) (*blockcipher.Cipher, error) {
+// fileKey derives the file's key, which the caller must wipe.
+func (h Header) fileKey(k Keys) ([]byte, error) {
 	generationKey, ok := k.Key(h.Generation)
 	if !ok {
 		return nil, fmt.Errorf("%w, %s", ErrMissingGeneration, h.Generation)
 	}
 	defer clear(generationKey)
-	key, err := tweak.FileKey(generationKey, h.Cipher, h.Volume, h.File)
+	return tweak.FileKey(generationKey, h.Cipher, h.Volume, h.File)
+}
+
+func (h Header) cipher(k Keys) (*blockcipher.Cipher, error) {
+	key, err := h.fileKey(k)
 	if err != nil {
 		return nil, err
 	}

@@ -12,6 +12,10 @@ func (f *File) ReadAt(p []byte, offset int64) (int, error) {
 		return 0, unix.EINVAL
 	}
 	f.mu.RLock()
+	if f.loan.active.Load() {
+		f.mu.RUnlock()
+		return f.readLent(p, offset)
+	}
 	defer f.mu.RUnlock()
 	return f.readStripes(p, offset)
 }
@@ -60,7 +64,7 @@ func (f *File) SeekData(offset int64) (int64, error) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
 	at, err := f.seek(offset, Backing.SeekData)
-	if err == nil && at == f.size.Load() {
+	if err == nil && at == f.Size() {
 		return 0, unix.ENXIO // only the trailer follows
 	}
 	return at, err
@@ -78,7 +82,7 @@ func (f *File) seek(offset int64, find func(Backing, int64) (int64, error)) (int
 	if f.broken != nil {
 		return 0, f.broken
 	}
-	size := f.size.Load()
+	size := f.Size()
 	if offset < 0 || offset >= size {
 		return 0, unix.ENXIO
 	}

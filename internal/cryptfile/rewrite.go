@@ -38,8 +38,10 @@ func (f *File) Rewrite(b Backing) (*Rewrite, error) {
 	if err != nil {
 		return nil, err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.lock()
+	defer f.unlock()
+	// The journal sees only the writes of this process.
+	f.endLoan()
 	if err := f.writable(); err != nil {
 		return nil, err
 	}

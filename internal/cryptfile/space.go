@@ -6,8 +6,8 @@ func (f *File) Truncate(size int64) error {
 	if err := checkRange(size, 0); err != nil {
 		return err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.lock()
+	defer f.unlock()
 	if err := f.writable(); err != nil {
 		return err
 	}
@@ -112,8 +112,8 @@ func (f *File) reshape(r reshape, keepSize bool) error {
 	if err := checkRange(r.offset, r.length); err != nil || r.length == 0 {
 		return err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.lock()
+	defer f.unlock()
 	if r.mode == PunchHole && f.cipher == nil {
 		return f.writable()
 	}

@@ -42,11 +42,11 @@ func (f *File) readStripes(p []byte, offset int64) (done int, err error) {
 }
 
 // overwrite writes p if that changes nothing but content: not the size, the
-// last cell or a journal. Otherwise it does nothing, and taken is false.
+// last cell or a journal, and the file is not lent. Otherwise it does nothing, and taken is false.
 func (f *File) overwrite(p []byte, offset int64) (done int, taken bool, err error) {
 	f.mu.RLock()
 	defer f.mu.RUnlock()
-	if offset+int64(len(p)) > floorCell(f.size.Load()) || f.tail != tailClean || f.journal != nil || f.writable() != nil {
+	if offset+int64(len(p)) > floorCell(f.size.Load()) || f.tail != tailClean || f.journal != nil || f.loan.active.Load() || f.writable() != nil {
 		return 0, false, nil
 	}
 	for done < len(p) && err == nil {

@@ -13,8 +13,8 @@ func (f *File) WriteAt(p []byte, offset int64) (int, error) {
 	if n, taken, err := f.overwrite(p, offset); taken {
 		return n, err
 	}
-	f.mu.Lock()
-	defer f.mu.Unlock()
+	f.lock()
+	defer f.unlock()
 	if err := f.prepare(); err != nil {
 		return 0, err
 	}
