@@ -10,6 +10,7 @@ func commands() []*cli.Command {
 		mountCommand(),
 		unmountCommand(),
 		runCommand(),
+		preloadCommand(),
 		statusCommand(),
 		serveCommand(),
 		probeCommand(),

@@ -40,6 +40,7 @@ Examples:
 func daemonFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.BoolFlag{Name: "read-only", DisableDefaultText: true, Usage: "refuse writes, and write nothing to the store"},
+		&cli.BoolFlag{Name: "preload", DisableDefaultText: true, Usage: "let programs that 'tdefs preload' starts read and write the store directly"},
 		&cli.StringFlag{Name: "metrics", Usage: "serve /metrics and /health on `HOST:PORT`"},
 		&cli.StringFlag{Name: "log-file", TakesFile: true, DefaultText: "STORE/" + daemon.LogName, Usage: "keep the log in `FILE`"},
 		&cli.StringFlag{Name: "log-level", Value: "info", Usage: "log from `LEVEL` up: debug, info, warn or error"},
@@ -111,7 +112,7 @@ func isSameFile(a, b string) bool {
 }
 
 func daemonConfig(c *cli.Context) (config daemon.Config, err error) {
-	config = daemon.Config{ReadOnly: c.Bool("read-only"), Metrics: c.String("metrics"), Version: Version()}
+	config = daemon.Config{ReadOnly: c.Bool("read-only"), Preload: c.Bool("preload"), Metrics: c.String("metrics"), Version: Version()}
 	if _, port, err := net.SplitHostPort(config.Metrics); c.IsSet("metrics") && (err != nil || port == "") {
 		return config, usageError(c, "--metrics %q is not HOST:PORT, such as 127.0.0.1:9733", config.Metrics)
 	}
@@ -143,6 +144,9 @@ func warnAboutMount(c *cli.Context, status control.Status) {
 	}
 	if status.Cipher.ReusesKeystream() {
 		warn(c, "%s", keystreamWarning(status.Cipher))
+		if c.Bool("preload") {
+			warn(c, "the direct path needs an XTS cipher, so --preload only makes this volume slower")
+		}
 	}
 }
 

@@ -31,8 +31,8 @@ const (
 	codeSignalBase = 128
 )
 
-// stragglerPatience is how long run waits for the command's children to leave the mount.
-const stragglerPatience = 5 * time.Second
+// stragglerTimeout is how long run waits for the command's children to leave the mount.
+const stragglerTimeout = 5 * time.Second
 
 func runCommand() *cli.Command {
 	return &cli.Command{
@@ -40,7 +40,7 @@ func runCommand() *cli.Command {
 		Usage:     "mount a volume for as long as a command runs",
 		ArgsUsage: "STORE MOUNTPOINT -- COMMAND [ARGUMENT...]",
 		Description: `Mounts STORE, runs COMMAND, passes signals on to it, unmounts, and exits with
-the command's code.
+the command's code. With --preload, COMMAND gets the library too.
 
 Examples:
   tdefs run --key-file pg.key /srv/pg.store /srv/pg -- postgres -D /srv/pg/data
@@ -79,7 +79,11 @@ func runRun(c *cli.Context) error {
 		return err
 	}
 	warnAboutMount(c, status)
-	code, err := supervise(all[dashes+1:], commandEnvironment(c), signals)
+	env := commandEnvironment(c)
+	if config.Preload {
+		env = withLibrary(c, env)
+	}
+	code, err := supervise(all[dashes+1:], env, signals)
 	report(c.App.ErrWriter, err)
 	return exitStatus(cmp.Or(code, report(c.App.ErrWriter, endRun(c.Context, status))))
 }
@@ -102,10 +106,8 @@ func supervise(command, env []string, signals <-chan os.Signal) (int, error) {
 		return codeSignalBase + int(sig.(unix.Signal)), nil
 	default:
 	}
-	if err := cmd.Start(); errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
-		return codeNotFound, fmt.Errorf("cannot run %s: no such program", command[0])
-	} else if err != nil {
-		return codeCannotRun, fmt.Errorf("cannot run %s: %w", command[0], err)
+	if err := cmd.Start(); err != nil {
+		return cannotRun(command[0], err)
 	}
 	done := make(chan error, 1)
 	go func() { done <- cmd.Wait() }()
@@ -127,6 +129,14 @@ func supervise(command, env []string, signals <-chan os.Signal) (int, error) {
 	}
 }
 
+// cannotRun returns the exit code and the error for a program that did not start.
+func cannotRun(program string, err error) (int, error) {
+	if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
+		return codeNotFound, fmt.Errorf("cannot run %s: no such program", program)
+	}
+	return codeCannotRun, fmt.Errorf("cannot run %s: %w", program, err)
+}
+
 // cameFromKeyboard reports whether the terminal has probably sent sig to the
 // command too. Many programs take a second Ctrl-C as an order to skip clean-up.
 func cameFromKeyboard(sig os.Signal) bool {
@@ -141,7 +151,7 @@ func endRun(ctx context.Context, status control.Status) error {
 		return err == nil
 	}
 	var err error
-	for deadline := time.Now().Add(stragglerPatience); mounted(); {
+	for deadline := time.Now().Add(stragglerTimeout); mounted(); {
 		err = control.Unmount(ctx, status.MountPoint)
 		if failure.CodeOf(err) != failure.Busy || time.Now().After(deadline) {
 			break

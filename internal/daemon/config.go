@@ -12,6 +12,8 @@ type Config struct {
 	// Keyring is the file that the keys came from, if not the store's own.
 	Keyring  string
 	ReadOnly bool
+	// Preload grants leases to processes that have loaded the library.
+	Preload bool
 	// Metrics is the HOST:PORT on which to serve metrics and the health check.
 	Metrics string
 	// LogFile defaults to standard error, and for Start to LogName in the store.
