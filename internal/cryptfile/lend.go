@@ -69,7 +69,7 @@ func (f *File) unlock() {
 	}
 	if s := l.shared; s != nil {
 		s.size.Store(f.size.Load())
-		s.mayWrite.Store(flag(f.tail == tailClean && f.writable() == nil && f.syncs.cacheIsTrue()))
+		s.mayWrite.Store(bit(f.tail == tailClean && f.writable() == nil && f.syncs.cacheIsTrue()))
 		s.turn.Store(2 * l.turn)
 	} else {
 		f.changes.Add(1) // the holders' writes are not synced

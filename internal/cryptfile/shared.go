@@ -28,12 +28,12 @@ type Shared struct {
 
 // AllowGrowth says whether holders may extend the file. Once it has been turned
 // off, Size shows every extension that a holder will report as done.
-func (s *Shared) AllowGrowth(allowed bool) { s.mayGrow.Store(flag(allowed)) }
+func (s *Shared) AllowGrowth(allowed bool) { s.mayGrow.Store(bit(allowed)) }
 
 // Recalled reports whether the loan has ended.
 func (s *Shared) Recalled() bool { return s.recalled.Load() != 0 }
 
-func flag(set bool) uint32 {
+func bit(set bool) uint32 {
 	if set {
 		return 1
 	}
