@@ -18,6 +18,9 @@ const (
 	mapped
 )
 
+// Cached marks a handle that uses the kernel's cache. Its file is not lent while it is open.
+const Cached = withdrawn | mapped
+
 // A Handle is one open file that may ask for a lease. A nil Handle may not.
 type Handle struct {
 	file   *file
@@ -93,7 +96,7 @@ func (h *Handle) FillsCache() {
 	}
 	f := h.file
 	f.change(func() {
-		f.mark(h, withdrawn|mapped, pledged)
+		f.mark(h, Cached, pledged)
 		if f.mapped == f.unpledged {
 			return
 		}
@@ -131,7 +134,7 @@ func (h *Handle) serve(r request, pid uint32) (err error) {
 		case opLease, opPledgeAndLease:
 			err = h.grant(r, pid)
 		case opMap:
-			f.mark(h, withdrawn|mapped, pledged)
+			f.mark(h, Cached, pledged)
 		case opWithdraw:
 			// The holder's flags may be about to change, so it must ask again.
 			if h.leased {

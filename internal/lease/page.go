@@ -17,7 +17,7 @@ type serverState struct {
 
 // counters is what holders have done. Each adds to one shard.
 type counters [counterShards]struct {
-	reads, writes, syncs, bytesRead, bytesWritten atomic.Uint64
+	reads, writes, syncs, bytesRead, bytesWritten atomic.Int64
 	_                                             [24]byte
 }
 

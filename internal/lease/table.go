@@ -33,6 +33,7 @@ type Table struct {
 
 	started      atomic.Bool
 	lent, leases atomic.Int64
+	mountBytes   atomic.Int64
 	warned       sync.Map // of the reasons for a refusal that have been logged
 
 	// mu guards files, and each file's count of users.
@@ -76,6 +77,16 @@ func (t *Table) Start() {
 	}
 }
 
+// Suspend ends all leases as the daemon's death would, so that another server can
+// take over. If none does, resume lets this one go on.
+func (t *Table) Suspend() (resume func()) {
+	if t == nil {
+		return func() {}
+	}
+	thread := t.server.state.thread.Swap(0)
+	return func() { t.server.state.thread.Store(thread) }
+}
+
 // Close ends all leases for good, and waits for no holder. Stats still works.
 func (t *Table) Close() {
 	if t != nil {
@@ -113,29 +124,4 @@ func (t *Table) Resize(node uint64, truncate func() error) error {
 		defer f.telling.Unlock()
 	}
 	return truncate()
-}
-
-// Stats is what goes by the direct path. Holders count their own calls.
-type Stats struct {
-	// Leases is the number of open files that have one.
-	Leases                  int64
-	Reads, Writes, Syncs    uint64
-	BytesRead, BytesWritten uint64
-}
-
-// Stats returns the totals since the table was made.
-func (t *Table) Stats() (s Stats) {
-	if t == nil {
-		return s
-	}
-	s.Leases = t.leases.Load()
-	for i := range t.counters.state {
-		shard := &t.counters.state[i]
-		s.Reads += shard.reads.Load()
-		s.Writes += shard.writes.Load()
-		s.Syncs += shard.syncs.Load()
-		s.BytesRead += shard.bytesRead.Load()
-		s.BytesWritten += shard.bytesWritten.Load()
-	}
-	return s
 }
