@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
+	"github.com/tdefs/tdefs/internal/disk"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/internal/tree"
@@ -181,10 +182,14 @@ func (r *run) rewrite(ctx context.Context, f *file, publish func(name string) er
 		return nil
 	}
 	err = fmt.Errorf("cannot re-key %s: %w", f.path, err)
-	if failure.HintOf(err) == "" {
-		return failure.WithHint(err, "nothing is lost; fix the cause, then "+hintContinue)
+	if failure.HintOf(err) != "" {
+		return err
 	}
-	return err
+	remedy := "fix the cause"
+	if disk.Full(err) {
+		remedy = disk.Remedy(err, r.Store.Path())
+	}
+	return failure.WithHint(err, "nothing is lost; %s, then %s", remedy, hintContinue)
 }
 
 var errReplaced = errors.New("another file has taken its name")
