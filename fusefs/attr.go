@@ -38,6 +38,7 @@ func (fs *fileSystem) GetAttr(_ <-chan struct{}, in *fuse.GetAttrIn, out *fuse.A
 
 func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Status {
 	return fs.onNode("setattr", in.NodeId, func(n *tree.Node) error {
+		fs.tree.AwaitThaw()
 		if in.Valid&fuse.FATTR_KILL_SUIDGID != 0 {
 			if err := fs.clearSetID(n); err != nil {
 				return err

@@ -1,7 +1,6 @@
 package fusefs
 
 import (
-	"io"
 	"sync"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
@@ -12,9 +11,8 @@ import (
 // openDir is a handle of a directory.
 type openDir struct {
 	node *tree.Node
-	// mu guards the descriptor's position.
-	mu sync.Mutex
-	fd int
+	mu   sync.Mutex // guards the listing
+	listing
 }
 
 func (fs *fileSystem) OpenDir(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -35,7 +33,7 @@ func (fs *fileSystem) openDir(id uint64) (dir *openDir, _ fuse.Status) {
 		return fs.tree.With(n, func(located int) error {
 			fd, err := unix.Open(tree.ProcPath(located), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 			if err == nil {
-				dir = &openDir{node: n, fd: fd}
+				dir = &openDir{node: n, listing: listing{fd: fd}}
 			}
 			return err
 		})
@@ -43,8 +41,6 @@ func (fs *fileSystem) openDir(id uint64) (dir *openDir, _ fuse.Status) {
 	return dir, status
 }
 
-// ReadDir passes on the backing directory's own offsets, so it keeps no state
-// and entries that come and go do not upset a listing.
 func (fs *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	dir := fs.dirs.get(in.Fh)
 	if dir == nil {
@@ -52,15 +48,11 @@ func (fs *fileSystem) ReadDir(_ <-chan struct{}, in *fuse.ReadIn, out *fuse.DirE
 	}
 	dir.mu.Lock()
 	defer dir.mu.Unlock()
-	if _, err := unix.Seek(dir.fd, int64(in.Offset), io.SeekStart); err != nil {
-		return fs.status("readdir", dir.node, err)
-	}
-	buf := make([]byte, min(in.Size, 32<<10))
-	n, err := unix.Getdents(dir.fd, buf)
+	buf, err := dir.from(in.Offset, in.Size)
 	if err != nil {
 		return fs.status("readdir", dir.node, err)
 	}
-	for buf = buf[:n]; len(buf) > 0; {
+	for len(buf) > 0 {
 		var entry fuse.DirEntry
 		buf = buf[entry.Parse(buf):]
 		entry.Ino = fs.tree.Number(dir.node, entry.Ino)
@@ -81,6 +73,9 @@ func (fs *fileSystem) FsyncDir(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status 
 
 func (fs *fileSystem) ReleaseDir(in *fuse.ReleaseIn) {
 	if dir := fs.dirs.remove(in.Fh); dir != nil {
+		dir.mu.Lock()
+		defer dir.mu.Unlock()
+		dir.entries = nil
 		_ = unix.Close(dir.fd) // it was only read
 	}
 }

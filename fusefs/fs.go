@@ -12,8 +12,8 @@ import (
 
 // fileSystem answers the kernel's requests. What it leaves to the default,
 // which answers ENOSYS, the kernel does itself: locks, which would never
-// conflict on one shared descriptor (rule 8), and copy_file_range, which must
-// never reach the backing file system (rule 6).
+// conflict on one shared descriptor, and copy_file_range, which must never
+// reach the backing file system, since each file has its own key.
 type fileSystem struct {
 	fuse.RawFileSystem
 	tree  *tree.Tree
@@ -35,7 +35,7 @@ func newFileSystem(t *tree.Tree, log *slog.Logger) *fileSystem {
 	fs.records.log, fs.stale.records, fs.exchanges.sources = log, &fs.records, map[uint64]uint64{}
 	fs.files, fs.dirs = newHandles(fileHandle, &fs.records, fs.reopenFile), newHandles(dirHandle, &fs.records, fs.reopenDir)
 	fs.repeated = func(uint64) bool { return false }
-	t.OnChange = fs.attributesChanged
+	t.OnChange, t.AroundSwap = fs.attributesChanged, fs.holdListings
 	return fs
 }
 

@@ -35,6 +35,7 @@ func (fs *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, fs.status("read", handle.node, err)
 	}
+	handle.node.KernelRead(buf[:n], int64(in.Offset))
 	result := readResults.Get().(*readResult)
 	result.data = buf[:n]
 	return result, fuse.OK
@@ -98,6 +99,7 @@ func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 
 func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.Status {
 	status := fs.onFile("fallocate", in.Fh, func(handle *openFile) error {
+		fs.tree.AwaitThaw()
 		// This request carries no order to clear set-id bits.
 		if in.Uid != 0 {
 			if err := fs.clearSetID(handle.node); err != nil {
@@ -123,11 +125,12 @@ func (fs *fileSystem) Fallocate(_ <-chan struct{}, in *fuse.FallocateIn) fuse.St
 
 func (fs *fileSystem) Lseek(_ <-chan struct{}, in *fuse.LseekIn, out *fuse.LseekOut) fuse.Status {
 	return fs.onFile("seek", in.Fh, func(handle *openFile) error {
-		seek := handle.file.SeekHole
+		fs.files.reopenAll() // a handle from an earlier server may be mapped
+		seek := handle.node.SeekHole
 		if in.Whence == unix.SEEK_DATA {
-			seek = handle.file.SeekData
+			seek = handle.node.SeekData
 		}
-		offset, err := seek(int64(in.Offset))
+		offset, err := seek(handle.file, int64(in.Offset))
 		out.Offset = uint64(offset)
 		return err
 	})

@@ -1,4 +1,9 @@
-// Package fusefs serves a store's data directory, decrypted, through FUSE.
+// Package fusefs serves a volume, decrypted, through FUSE. Start with
+// [MountVolume], which the example shows. [Mount] is for a caller that looks
+// after the store itself.
+//
+// The package touches the store, /dev/fuse and the mount point, and sets the
+// process's umask.
 package fusefs
 
 import (
@@ -109,7 +114,8 @@ func (s *Server) Pause(limit time.Duration) (resume func()) {
 }
 
 var protocol = fuse.MountOptions{
-	MaxBackground:            64,
+	// Read-ahead shares this limit with asynchronous writes, which a frozen disk holds up.
+	MaxBackground:            256,
 	ExplicitDataCacheControl: true,
 	EnableSymlinkCaching:     true,
 	ExtraCapabilities:        fuse.CAP_HANDLE_KILLPRIV_V2 | fuse.CAP_ASYNC_DIO,

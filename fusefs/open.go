@@ -16,6 +16,16 @@ type openFile struct {
 	file    *cryptfile.File
 	watcher *cryptfile.Watcher
 	pattern commitPattern
+	// mappable is set if the handle allows a writable mapping.
+	mappable bool
+}
+
+func (fs *fileSystem) newOpenFile(n *tree.Node, file *cryptfile.File, watcher *cryptfile.Watcher, flags uint32) *openFile {
+	handle := &openFile{fs: fs, node: n, file: file, watcher: watcher, mappable: flags&unix.O_ACCMODE == unix.O_RDWR}
+	if handle.mappable {
+		n.AddMappable(1)
+	}
+	return handle
 }
 
 func (fs *fileSystem) Open(_ <-chan struct{}, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
@@ -28,7 +38,7 @@ func (fs *fileSystem) open(request, id uint64, flags uint32, out *fuse.OpenOut) 
 		if err != nil {
 			return err
 		}
-		out.Fh = fs.files.add(request, id, flags, &openFile{fs: fs, node: n, file: file, watcher: file.Watch()})
+		out.Fh = fs.files.add(request, id, flags, fs.newOpenFile(n, file, file.Watch(), flags))
 		// Nothing is buffered here, so a close has nothing to flush.
 		out.OpenFlags = fuse.FOPEN_NOFLUSH
 		// The first try of a repeated request may have taken the node off the list.
@@ -44,43 +54,11 @@ func (fs *fileSystem) reopenFile(r record) (handle *openFile) {
 	fs.onNode("open", r.node, func(n *tree.Node) error {
 		file, err := fs.tree.Open(n, r.flags&unix.O_ACCMODE != unix.O_RDONLY)
 		if err == nil {
-			handle = &openFile{fs: fs, node: n, file: file, watcher: file.WatchSinceOpen()}
+			handle = fs.newOpenFile(n, file, file.WatchSinceOpen(), r.flags)
 		}
 		return err
 	})
 	return handle
-}
-
-func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
-	status := fs.make("create", &in.InHeader, name, &out.EntryOut, func(dirFD int) error {
-		// The kernel found no such name. Whatever has it now was put into the
-		// store from outside, and the caller's access to it is unchecked.
-		return unix.Mknodat(dirFD, name, unix.S_IFREG|in.Mode&^unix.S_IFMT, 0)
-	})
-	if status == fuse.Status(unix.EEXIST) && in.Flags&unix.O_EXCL == 0 {
-		return fuse.Status(unix.ESTALE) // the kernel looks again
-	}
-	if !status.Ok() {
-		return status
-	}
-	return fs.openNew(in, out)
-}
-
-func (fs *fileSystem) Tmpfile(_ <-chan struct{}, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
-	status := fs.entry("create", &in.InHeader, &out.EntryOut, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
-		return fs.tree.MakeUnnamed(dir, st, func(dirFD int) (fd int, err error) {
-			err = asCaller(in.Owner, func() (err error) {
-				fd, err = unix.Openat(dirFD, ".", unix.O_TMPFILE|unix.O_WRONLY|unix.O_CLOEXEC, in.Mode&^unix.S_IFMT)
-				return err
-			})
-			return fd, err
-		})
-	})
-	if !status.Ok() {
-		return status
-	}
-	out.Nlink = 1 // the kernel takes one off
-	return fs.openNew(in, out)
 }
 
 // openNew opens the node in out, or takes back its lookup.
@@ -92,8 +70,15 @@ func (fs *fileSystem) openNew(in *fuse.CreateIn, out *fuse.CreateOut) fuse.Statu
 	return status
 }
 
+// Flush comes only from a kernel that lacks FOPEN_NOFLUSH. ENOSYS makes it stop
+// asking at every close.
+func (fs *fileSystem) Flush(<-chan struct{}, *fuse.FlushIn) fuse.Status { return fuse.ENOSYS }
+
 func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 	if handle := fs.files.remove(in.Fh); handle != nil {
+		if handle.mappable {
+			handle.node.AddMappable(-1)
+		}
 		fs.tree.Release(handle.node)
 	}
 }

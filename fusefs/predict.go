@@ -45,7 +45,7 @@ func (fs *fileSystem) PredictSync(in *fuse.WriteIn) fusedev.EarlySync {
 		return nil
 	}
 	// The application may close the file as soon as it has the reply. Were the
-	// File closed too, a failure of this sync would be forgotten (rule 7).
+	// File closed too, a failure of this sync would be forgotten.
 	fs.tree.Hold(handle.node)
 	return (*earlySync)(handle)
 }

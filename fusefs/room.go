@@ -1,15 +1,16 @@
 package fusefs
 
-import (
-	"errors"
-
-	"golang.org/x/sys/unix"
-)
+import "github.com/tdefs/tdefs/internal/disk"
 
 // roomAgain reports whether a call that failed for lack of space is worth
-// repeating. A deleted file's space comes free a moment after its removal.
+// repeating. A deleted file's space comes free a moment after its removal,
+// and files that were made ahead can give theirs up.
 func (fs *fileSystem) roomAgain(err error) bool {
-	return (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) && fs.tree.AwaitFreed()
+	if !disk.Full(err) {
+		return false
+	}
+	dropped := fs.tree.DropSpares()
+	return fs.tree.AwaitFreed() || dropped
 }
 
 // withRoom makes a call that may be repeated if it fails.

@@ -110,11 +110,12 @@ func TestSimulatorNeedsEveryRule(t *testing.T) {
 	for _, c := range []struct {
 		name string
 		sabotage
-		noSyncfs bool
-		want     string // in the failure
+		noSyncfs, unsyncedSpares bool
+		want                     string // in the failure
 	}{
 		{name: "control: every rule is kept"},
 		{name: "the header is not synced", sabotage: sabotage{skipSync: writingHeader}, want: "open: "},
+		{name: "a spare is not synced", unsyncedSpares: true, want: "open: "},
 		{name: "the size is not read after a short write", sabotage: sabotage{hideShortWrite: true}, want: "write"},
 		{name: "a shrink is not synced", sabotage: sabotage{skipSync: shrinking}, want: "power cut"},
 		{name: "an emptied file is not synced before its next write", sabotage: sabotage{skipSync: emptied}, want: "power cut"},
@@ -123,7 +124,7 @@ func TestSimulatorNeedsEveryRule(t *testing.T) {
 		{name: "a mount does not start with a sync", noSyncfs: true, want: "kill"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			s := &simulator{fsyncOnly: true, noSyncfs: c.noSyncfs, wrap: func(s *simulator) Backing {
+			s := &simulator{fsyncOnly: true, noSyncfs: c.noSyncfs, unsyncedSpares: c.unsyncedSpares, wrap: func(s *simulator) Backing {
 				return &saboteur{disk: s.disk, sim: s, sabotage: c.sabotage}
 			}}
 			err := simulate(s, allKeys(t), 0, 1, 50_000)

@@ -1,7 +1,6 @@
 package cryptfile
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io"
@@ -61,14 +60,7 @@ func (f *File) writable() error {
 }
 
 func (f *File) writeHeader() error {
-	h := Header{Cipher: f.keys.Cipher(), Volume: f.keys.Volume(), Generation: f.keys.Current()}
-	_, _ = rand.Read(h.File[:]) // never fails
-	key, ok := f.keys.Key(h.Generation)
-	if !ok {
-		return fmt.Errorf("%w, %s", ErrMissingGeneration, h.Generation)
-	}
-	defer clear(key)
-	one, err := h.marshal(key)
+	h, start, err := newHeader(f.keys, f.keys.Current())
 	if err != nil {
 		return err
 	}
@@ -76,9 +68,6 @@ func (f *File) writeHeader() error {
 	if err != nil {
 		return err
 	}
-	start := make([]byte, HeaderSize)
-	copy(start, one)
-	copy(start[secondCopy:], one)
 	// Sync it now: were data to reach the disk first, the file could never be opened.
 	err = f.durably(func() error {
 		n, err := f.backing.WriteAt(start, 0)

@@ -26,6 +26,8 @@ type simulator struct {
 	wrap func(*simulator) Backing
 	// noSyncfs leaves out the sync with which a mount starts.
 	noSyncfs bool
+	// unsyncedSpares leaves out the sync of a header that is made ahead.
+	unsyncedSpares bool
 	// fsyncOnly keeps the application from fdatasync, so that each one the disk
 	// sees is the File's own.
 	fsyncOnly bool
@@ -86,7 +88,7 @@ func (s *simulator) run(seed uint64, k Keys) error {
 	// Small files meet more edges; large ones cross pages and blocks.
 	s.span = [...]int64{40, 100, 100, 600, 600, 600, 1100, 1100, 1100, 1600, 1600, 3 * tweak.BlockSize}[s.random.IntN(12)]
 
-	err := s.open()
+	err := s.begin()
 	for i := 0; i < stepsPerRun && err == nil; i++ {
 		err = s.step()
 	}
@@ -99,6 +101,27 @@ func (s *simulator) run(seed uint64, k Keys) error {
 	}
 	return fmt.Errorf("seed %d, %s: %w, after%s", seed, k.Cipher(), err, &trace)
 }
+
+// begin opens a new file, which in some runs is made from a spare.
+func (s *simulator) begin() error {
+	if s.random.IntN(3) > 0 {
+		return s.open()
+	}
+	var b Backing = s.disk
+	if s.unsyncedSpares {
+		b = unsynced{b}
+	}
+	if err := errors.Join(MakeSpares([]Backing{b}, s.keys, s.keys.Current()), s.open()); err != nil {
+		return err
+	}
+	s.file.WasSpare()
+	s.note("spare", 0, 0, nil)
+	return nil
+}
+
+type unsynced struct{ Backing }
+
+func (unsynced) Sync(bool) error { return nil }
 
 func (s *simulator) open() error {
 	var b Backing = s.disk

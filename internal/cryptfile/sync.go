@@ -5,7 +5,7 @@ import (
 	"sync/atomic"
 )
 
-// syncState remembers failed syncs (rule 7).
+// syncState remembers failed syncs.
 //
 // The kernel reports a failed write-back once to a descriptor, and all users
 // of a File share one. So syncs take turns, and each failure is counted before
@@ -16,6 +16,9 @@ type syncState struct {
 	mu sync.Mutex
 	// synced is what had been done before the last good sync began.
 	synced progress
+	// newName makes the next sync a full one. On a plain file system even an
+	// fdatasync of a new file makes its name durable, but not of a linked one.
+	newName bool
 	// last is the newest failure, or nil. It is replaced under mu.
 	last atomic.Pointer[failure]
 	// failed may be nil.
@@ -23,7 +26,7 @@ type syncState struct {
 }
 
 // directWrites counts the O_DIRECT writes to all files. A sync of any file makes
-// them durable (rule 10), so none may be left out after one.
+// them durable, so none may be left out after one.
 var directWrites atomic.Uint64
 
 // progress counts what a sync has to make durable.
@@ -31,7 +34,9 @@ type progress struct{ changes, directWrites uint64 }
 
 type failure struct {
 	err      error
-	reported atomic.Bool // to an application
+	reported atomic.Bool // to an application, by a sync
+	// told is set if a write failed with it. The next sync reports it all the same.
+	told atomic.Bool
 }
 
 func (s *syncState) unreported() error {
@@ -39,6 +44,14 @@ func (s *syncState) unreported() error {
 		return last.err
 	}
 	return nil
+}
+
+// Unreported returns a failed sync that no call has told the application of.
+func (f *File) Unreported() error {
+	if last := f.syncs.last.Load(); last != nil && last.told.Load() {
+		return nil
+	}
+	return f.syncs.unreported()
 }
 
 // cacheIsTrue reports whether a write may be left out because a read shows its
@@ -62,10 +75,10 @@ func (f *File) flush(dataOnly bool) {
 	if dataOnly && done == f.syncs.synced {
 		return
 	}
-	err := f.backing.Sync(dataOnly)
+	err := f.backing.Sync(dataOnly && !f.syncs.newName)
 	f.syncs.record(err)
 	if err == nil {
-		f.syncs.synced = done
+		f.syncs.synced, f.syncs.newName = done, false
 	}
 }
 
@@ -108,7 +121,7 @@ func (f *File) Watch() *Watcher {
 func (f *File) Sync() error { return f.own.Sync(false) }
 
 // Sync is fdatasync if dataOnly is set, and otherwise fsync. Reads and writes
-// go on meanwhile (rule 8).
+// go on meanwhile.
 func (w *Watcher) Sync(dataOnly bool) error {
 	f := w.file
 	if err := f.finishCut(); err != nil {
@@ -163,35 +176,59 @@ type Durability uint8
 const (
 	Buffered Durability = iota
 	// Direct is O_DIRECT: on the device, but perhaps in its cache. InnoDB counts
-	// on a sync of one file making such writes to others durable (rule 10).
+	// on a sync of one file making such writes to others durable.
 	Direct
 	DataSync // O_DSYNC
 	FullSync // O_SYNC
 )
 
-// WriteAt is File.WriteAt, and then takes what was written as far as d says
-// (rule 9). If that fails, nothing counts as written.
+// WriteAt is File.WriteAt, and then takes what was written as far as d says.
+// If that fails, nothing counts as written.
 func (w *Watcher) WriteAt(p []byte, offset int64, d Durability) (int, error) {
 	f := w.file
+	// A frozen disk must not find the write holding locks that a read needs.
+	f.mu.RLock()
+	f.backing.AwaitThaw()
+	f.mu.RUnlock()
+
 	before := f.syncs.last.Load()
 	n, err := f.WriteAt(p, offset)
-	if n == 0 || d == Buffered {
-		return n, err
+	if n > 0 && d != Buffered {
+		if failed := f.makeDurable(offset, int64(n), d, before); failed != nil {
+			n, err = 0, failed
+		}
 	}
-	f.syncs.mu.Lock()
+	if last := f.syncs.last.Load(); err != nil && n == 0 && last != before {
+		last.told.Store(true)
+	}
+	return n, err
+}
+
+// makeDurable fails if any sync has failed since before.
+func (f *File) makeDurable(offset, length int64, d Durability, before *failure) error {
+	offset, length = HeaderSize+floorCell(offset), length+2*cell
+	if !f.syncs.mu.TryLock() {
+		if d == Direct {
+			// Only the waits take turns. The device works on all the writes at once.
+			f.mu.RLock()
+			f.backing.StartWriteOut(offset, length)
+			f.mu.RUnlock()
+		}
+		f.syncs.mu.Lock()
+	}
 	defer f.syncs.mu.Unlock()
 	switch {
 	case f.broken != nil:
-		return 0, f.broken
+		return f.broken
 	case d == Direct:
-		f.syncs.record(f.backing.WriteOut(HeaderSize+floorCell(offset), int64(n)+2*cell))
+		f.syncs.record(f.backing.WriteOut(offset, length))
 		directWrites.Add(1)
 	default:
 		f.flush(d == DataSync)
 	}
 	// The failure stays for the next fsync too: it may have cost other writes.
 	if last := f.syncs.last.Load(); last != before {
-		return 0, last.err
+		return last.err
 	}
-	return n, err
+	return nil
 }

@@ -30,6 +30,9 @@ func (t *Tree) make(dir *Node, name string, st *unix.Stat_t, how arrival, create
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
+	if how != found {
+		t.AwaitThaw()
+	}
 	t.names.RLock()
 	defer t.names.RUnlock()
 	err := t.inDir(dir, func(fd int) error {
@@ -87,6 +90,7 @@ func (t *Tree) Remove(dir *Node, name string, flags int) error {
 	if err := checkName(name); err != nil {
 		return err
 	}
+	t.AwaitThaw()
 	var removed *entry
 	defer func() { removed.close() }()
 	t.names.Lock()
@@ -139,6 +143,7 @@ func (t *Tree) Rename(fromDir *Node, from string, toDir *Node, to string, flags 
 	if err := errors.Join(checkName(from), checkName(to)); err != nil || flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
 		return unix.EINVAL
 	}
+	t.AwaitThaw()
 	var source, target *entry
 	defer func() { source.close(); target.close() }()
 	t.names.Lock()

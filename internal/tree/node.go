@@ -15,7 +15,8 @@ type Node struct {
 	id   uint64
 	kind uint32 // the S_IFMT bits
 	// setID is set once the file has been seen with a set-id bit.
-	setID atomic.Bool
+	setID    atomic.Bool
+	mappings mappings
 
 	// Guarded by Tree.mu.
 	backing  inode
@@ -61,6 +62,9 @@ func (t *Tree) enter(name link, st *unix.Stat_t, how arrival) *Node {
 	t.mu.Lock()
 	n := t.nodeOf(st)
 	_, wasUnnamed := t.unnamed[n]
+	if n.lookups == 0 {
+		n.mappings.track() // the kernel has none of its pages
+	}
 	n.lookups++
 	t.addLink(n, name)
 	switch how {

@@ -127,6 +127,7 @@ func (s *staged) finish() error {
 // replace renames the copy over the node's one name and moves the node onto it.
 // It leaves a descriptor of the name's directory in dirFD.
 func (t *Tree) replace(n *Node, s *staged, dirFD *int) error {
+	t.AwaitThaw()
 	t.names.Lock()
 	defer t.names.Unlock()
 	var old unix.Stat_t
@@ -137,6 +138,10 @@ func (t *Tree) replace(n *Node, s *staged, dirFD *int) error {
 	closeFD(located)
 	t.mu.RLock()
 	parts, named := t.partsOf(n)
+	var parent *Node
+	if named {
+		parent = n.links[len(n.links)-1].parent
+	}
 	t.mu.RUnlock()
 	switch {
 	case old.Nlink > 1:
@@ -156,6 +161,9 @@ func (t *Tree) replace(n *Node, s *staged, dirFD *int) error {
 	last := len(parts) - 1
 	if *dirFD, err = t.beneath(parts[:last], unix.O_RDONLY|unix.O_DIRECTORY); err != nil {
 		return err
+	}
+	if t.AroundSwap != nil {
+		defer t.AroundSwap(parent)()
 	}
 	// A stat of the open file must not see the old inode without its name.
 	n.mu.Lock()

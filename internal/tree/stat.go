@@ -54,6 +54,9 @@ func (t *Tree) convert(n *Node, st *unix.Stat_t) {
 		t.update(n, func() { n.setID.Store(true) })
 	}
 	st.Blocks = max(0, st.Blocks-cryptfile.HeaderSize/512)
+	if from, to := n.mappings.span(); from < to && st.Size > cryptfile.Overhead {
+		st.Blocks = max(st.Blocks, 1) // tar takes a file with no blocks for one hole
+	}
 	st.Size = cryptfile.PlainSize(st.Size)
 	if n.file != nil {
 		// The backing file passes through other sizes while it grows.

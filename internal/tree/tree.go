@@ -34,6 +34,7 @@ type Tree struct {
 	log     *slog.Logger
 	job     jobSlot
 	freeing freeing
+	spares  spares
 	memory  *memory // nil unless the tree outlasts its process
 
 	// unsyncedSwap is set once a crash could bring back a file that a re-key replaced.
@@ -46,6 +47,9 @@ type Tree struct {
 	// OnChange, if set before use, is told of attributes that changed other than
 	// at the caller's request.
 	OnChange func(*Node)
+	// AroundSwap, if set before use, is called before a re-key renames a copy into
+	// the directory, and done afterwards. Neither may use the tree's names.
+	AroundSwap func(dir *Node) (done func())
 
 	// names is held for writing while a name is removed, moved or given another
 	// inode, and for reading while a path is in use.
@@ -74,6 +78,7 @@ func inodeOf(st *unix.Stat_t) inode { return inode{st.Dev, st.Ino} }
 func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 	t := &Tree{data: data, dataFD: int(data.Fd()), log: log, lastID: RootID, numbers: map[inode]uint64{}}
 	t.unnamed, t.freeing.files = map[*Node]struct{}{}, map[*Node]*removal{}
+	t.spares.pools = map[Template]*pool{}
 	t.backing, t.syncDir = cryptfile.OS, unix.Fsync
 	t.keys.set.Store(set)
 	fd, err := t.beneath(nil, unix.O_PATH)
@@ -98,14 +103,16 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 // else may be under way.
 func (t *Tree) Close() error {
 	t.job.close()
+	t.DropSpares()
+	t.spares.working.Wait()
 	t.names.Lock() // a new keeper may be asking for descriptors
 	defer t.names.Unlock()
 	clear(t.unnamed)
 	var errs []error
 	for _, n := range t.byID {
 		if n.file != nil {
-			if n.file.Unsettled() {
-				t.log.Warn("a write or sync failed, and may not have been reported", "path", t.Path(n))
+			if err := n.file.Unreported(); err != nil {
+				t.log.Warn("a write or sync failed, and may not have been reported", "path", t.Path(n), "error", err)
 			}
 			errs = append(errs, n.file.Close())
 			n.file = nil

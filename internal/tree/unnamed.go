@@ -4,6 +4,7 @@ import "golang.org/x/sys/unix"
 
 // MakeUnnamed is Make for O_TMPFILE: create returns the new file's descriptor.
 func (t *Tree) MakeUnnamed(dir *Node, st *unix.Stat_t, create func(dirFD int) (int, error)) (*Node, error) {
+	t.AwaitThaw()
 	t.names.RLock()
 	defer t.names.RUnlock()
 	var fd int
@@ -20,6 +21,7 @@ func (t *Tree) MakeUnnamed(dir *Node, st *unix.Stat_t, create func(dirFD int) (i
 	}
 	t.mu.Lock()
 	n := t.newNode(st)
+	n.mappings.track()
 	n.lookups, n.pin, n.scanned = 1, &fd, t.scan.number
 	t.unnamed[n] = struct{}{}
 	t.mu.Unlock()
