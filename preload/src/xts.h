@@ -43,19 +43,22 @@ INLINE cell one_cell(enum direction d, const cell keys[], int rounds, cell x)
 // may hold a cell of raw zeros. It moves the run on and returns the next tweak.
 INLINE cell whole_groups(enum direction d, const cell keys[], int rounds, cell tweak, struct run *run)
 {
-	vector tweaks[WAYS], x[WAYS];
+	// A mask is a tweak with the first round key added. The next group's are made during this one's rounds.
+	vector both[2][WAYS], *masks = both[0], *coming = both[1], x[WAYS], newest;
+	const vector first = vector_repeat(keys[0]), last = vector_repeat(keys[0] ^ keys[rounds]);
 	UNROLLED for (int i = 0; i < WAYS; i++) {
-		tweaks[i] = vector_tweaks(tweak);
+		newest = vector_tweaks(tweak);
+		masks[i] = newest ^ first;
 		UNROLLED for (int lane = 0; lane < LANES; lane++)
 			tweak = cell_double(tweak);
 	}
 	for (; run->length >= GROUP; run->from += GROUP, run->to += GROUP, run->length -= GROUP) {
-		__asm__("" : "+r"(keys), "+m"(tweaks)); // keeps both in memory, and the registers for x
+		__asm__("" : "+r"(keys), "+r"(masks), "+r"(coming)::"memory"); // leaves the registers to x
 		vector least = vector_load(run->from);
 		UNROLLED for (size_t i = 0; i < WAYS; i++) {
 			x[i] = vector_load(run->from + i * VECTOR);
 			least = vector_min(least, x[i]);
-			x[i] = vector_first(d, x[i] ^ tweaks[i], vector_repeat(keys[0]));
+			x[i] = vector_first(d, x[i], masks[i]);
 		}
 		if (d == DECRYPT && vector_has_zero(least))
 			break;
@@ -63,15 +66,18 @@ INLINE cell whole_groups(enum direction d, const cell keys[], int rounds, cell t
 			vector key = vector_repeat(keys[r]);
 			UNROLLED for (int i = 0; i < WAYS; i++)
 				x[i] = vector_round(d, x[i], key);
+			if (r <= WAYS) {
+				newest = vector_advance(newest, masks[r - 1] ^ first);
+				coming[r - 1] = newest ^ first;
+			}
+			__asm__("" ::: "memory"); // keeps the two kinds of work mixed
 		}
-		__asm__("" : "+m"(tweaks));
-		vector next = tweaks[WAYS - 1];
-		UNROLLED for (size_t i = 0; i < WAYS; i++) {
-			vector_store(run->to + i * VECTOR, vector_last(d, x[i], vector_repeat(keys[rounds]) ^ tweaks[i]));
-			tweaks[i] = next = vector_advance(next, tweaks[i]);
-		}
+		UNROLLED for (size_t i = 0; i < WAYS; i++)
+			vector_store(run->to + i * VECTOR, vector_last(d, x[i], last ^ masks[i]));
+		vector *used = masks;
+		masks = coming, coming = used;
 	}
-	return vector_start(tweaks[0]);
+	return vector_start(masks[0] ^ first);
 }
 
 // within_block takes a run that does not cross the end of a block.
