@@ -108,7 +108,7 @@ static bool map_secrets(void)
 		syscall(SYS_munmap, area, sizeof *secrets);
 		return false;
 	}
-	secrets = (struct secrets *)area; // NOLINT(performance-no-int-to-ptr)
+	secrets = (struct secrets *)area;
 	return true;
 }
 
@@ -138,8 +138,8 @@ static bool may_pledge(int flags) { return !asynchronous && !(flags & (O_APPEND 
 
 static void meet(struct lease *lease, int fd)
 {
-	for (int seen = fds_seen; seen <= fd && !atomic_compare_exchange_weak(&fds_seen, &seen, fd + 1);)
-		continue;
+	for (int seen = fds_seen; seen <= fd;)
+		atomic_compare_exchange_weak(&fds_seen, &seen, fd + 1);
 	int flags = (int)syscall(SYS_fcntl, fd, F_GETFL);
 	if (flags < 0)
 		return;

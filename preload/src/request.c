@@ -10,22 +10,15 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
-// The part of struct statx that is needed, which musl's headers lack.
-struct file_status {
-	uint8_t before_mode[28];
-	uint16_t mode;
-	uint8_t before_device[106];
-	uint32_t device_major;
-	uint8_t rest[116];
-};
-
+// musl's headers lack struct statx. Here it is in 32-bit words.
+enum { STATUS_WORDS = 64, STATUS_MODE = 7, STATUS_DEVICE_MAJOR = 34 };
 enum { DONT_SYNC = 0x4000, WANT_TYPE = 1 };
 
 static int send_request(int fd, struct request *request)
 {
 	// An unknown ioctl could mean something to a device. FUSE has major number 0.
-	struct file_status status;
-	if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, WANT_TYPE, &status) != 0 || !S_ISREG(status.mode) || status.device_major != 0)
+	uint32_t status[STATUS_WORDS];
+	if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, WANT_TYPE, status) != 0 || !S_ISREG(status[STATUS_MODE]) || status[STATUS_DEVICE_MAJOR] != 0)
 		return ENOTTY;
 	request->protocol = PROTOCOL;
 	if (syscall(SYS_ioctl, fd, REQUEST_IOCTL, request) == 0)
@@ -89,7 +82,7 @@ static int place(int fd, int counted, bool *is_counted)
 static void *map(int fd, bool writable)
 {
 	long page = syscall(SYS_mmap, NULL, SHARED_BYTES, writable ? PROT_READ | PROT_WRITE : PROT_READ, MAP_SHARED, fd, 0L);
-	return page == -1 ? NULL : (void *)page; // NOLINT(performance-no-int-to-ptr)
+	return page == -1 ? NULL : (void *)page;
 }
 
 static bool accept_grant(struct lease *lease, const struct grant *grant, const int fds[], int counted)
@@ -116,7 +109,7 @@ static bool receive_grant(int listener, const struct request *request, struct le
 		uint8_t bytes[CMSG_SPACE(sizeof fds)];
 	} control = {0};
 	struct iovec content = {&grant, sizeof grant};
-	struct msghdr message = {.msg_iov = &content, .msg_iovlen = 1, .msg_control = &control, .msg_controllen = sizeof control};
+	struct msghdr message = {.msg_iov = &content, .msg_iovlen = 1, .msg_control = control.bytes, .msg_controllen = sizeof control};
 	long length = syscall(SYS_recvmsg, listener, &message, MSG_CMSG_CLOEXEC);
 	size_t count = 0;
 	if (length >= 0 && control.header.cmsg_level == SOL_SOCKET && control.header.cmsg_type == SCM_RIGHTS)

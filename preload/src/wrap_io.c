@@ -96,7 +96,7 @@ WRAP(void *, mmap, (void *address, size_t length, int protection, int flags, int
 		withdraw(fd, MAP);
 	// An allocator may call this before the library has started, and dlsym may allocate.
 	if (!next_mmap)
-		return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset); // NOLINT(performance-no-int-to-ptr)
+		return (void *)syscall(SYS_mmap, address, length, protection, flags, fd, offset);
 	return NEXT(mmap)(address, length, protection, flags, fd, offset);
 }
 

@@ -106,6 +106,14 @@ static long flood(int fd, long length, bool append)
 	return writes;
 }
 
+static long rewrite(int fd, long length, long seed)
+{
+	fill(length, seed);
+	for (;;)
+		if (pwrite(fd, data, (size_t)length, 0) != length)
+			return -1;
+}
+
 // A crowd of threads and a signal handler rewrite and read the same two blocks.
 static struct {
 	int fd;
@@ -173,10 +181,10 @@ static long spawn(void)
 	return status;
 }
 
-static long call_by_name(const char *name, long a, long b, long c)
+static long call_by_name(const char *name, const long n[])
 {
-	int (*function)(long, long, long) = (int (*)(long, long, long))dlsym(RTLD_DEFAULT, name);
-	return function ? function(a, b, c) : -1;
+	int (*function)(long, long, long, long) = (int (*)(long, long, long, long))dlsym(RTLD_DEFAULT, name);
+	return function ? function(n[0], n[1], n[2], n[3]) : -1;
 }
 
 static long perform(const char *verb, const long n[], const char *path)
@@ -212,11 +220,12 @@ static long perform(const char *verb, const long n[], const char *path)
 	ON("fdatasync", fdatasync(fd));
 	ON("stamp", stamp(fd, (void *)data, n[1], n[2], 0));
 	ON("flood", flood(fd, n[2], n[1]));
+	ON("rewrite", rewrite(fd, n[2], n[3]));
 	ON("crowd", run_crowd(fd, n[1], n[2]));
 	ON("fork", fork_and_wait(n[0]));
 	ON("spawn", spawn());
 	ON("limit", setrlimit(RLIMIT_NOFILE, &(struct rlimit){(rlim_t)n[0], (rlim_t)n[1]}));
-	ON("call", call_by_name(path, n[0], n[1], n[2]));
+	ON("call", call_by_name(path, n));
 	ON("exit", (_exit(0), 0));
 	abort();
 }

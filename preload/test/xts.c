@@ -17,7 +17,7 @@ int main(void)
 	puts(name ? name : "none");
 	for (struct job job; name && fread(&job, sizeof job, 1, stdin) == 1;) {
 		// One byte in, so that nothing is aligned and a sanitizer sees any overrun.
-		uint8_t *from = malloc(job.length + 1), *to = job.in_place ? from : malloc(job.length + 1);
+		uint8_t *from = calloc(job.length + 1, 1), *to = job.in_place ? from : calloc(job.length + 1, 1);
 		if (!from || !to || fread(from + 1, 1, job.length, stdin) != job.length)
 			abort();
 		cipher_run(&job.key, job.direction ? DECRYPT : ENCRYPT, (struct run){to + 1, from + 1, job.length, job.offset});
