@@ -27,7 +27,7 @@ func (fs *fileSystem) getAttr(n *tree.Node, out *fuse.AttrOut) error {
 	if err := fs.tree.Stat(n, &st); err != nil {
 		return err
 	}
-	out.SetTimeout(cacheTime)
+	out.SetTimeout(fs.attrTime(n))
 	fillAttr(&out.Attr, &st)
 	return nil
 }
@@ -45,13 +45,14 @@ func (fs *fileSystem) SetAttr(_ <-chan struct{}, in *fuse.SetAttrIn, out *fuse.A
 			}
 		}
 		if size, ok := in.GetSize(); ok {
-			if err := fs.tree.Truncate(n, int64(size)); err != nil {
+			if err := fs.leases.Resize(n.ID(), func() error { return fs.tree.Truncate(n, int64(size)) }); err != nil {
 				return err
 			}
 		}
 		if err := fs.tree.With(n, func(fd int) error { return setAttr(fd, in) }); err != nil {
 			return err
 		}
+		defer out.SetTimeout(fs.changedAttrTime())
 		return fs.getAttr(n, out)
 	})
 }

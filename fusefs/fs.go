@@ -7,6 +7,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/tdefs/tdefs/internal/fusedev"
+	"github.com/tdefs/tdefs/internal/lease"
 	"github.com/tdefs/tdefs/internal/tree"
 )
 
@@ -23,6 +24,8 @@ type fileSystem struct {
 	files *handles[openFile]
 	dirs  *handles[openDir]
 	stale staleCaches
+	// leases is nil unless the mount has the direct path; see lease.go.
+	leases *lease.Table
 
 	// repeated reports whether an earlier server had read a request; see resume.go.
 	repeated  func(request uint64) bool
@@ -41,7 +44,10 @@ func newFileSystem(t *tree.Tree, log *slog.Logger) *fileSystem {
 
 func (fs *fileSystem) String() string { return "tdefs" }
 
-func (fs *fileSystem) attributesChanged(n *tree.Node) { fs.conn.InvalidateAttributes(n.ID()) }
+func (fs *fileSystem) attributesChanged(n *tree.Node) {
+	fs.conn.InvalidateAttributes(n.ID())
+	fs.leases.Recalled(n.ID())
+}
 
 // kernelErrnos is the first of the kernel's own errors, which NFS lets out. A
 // reply with one is refused, and its caller would wait for ever.

@@ -30,11 +30,15 @@ func (fs *fileSystem) Read(_ <-chan struct{}, in *fuse.ReadIn, buf []byte) (fuse
 	if handle == nil {
 		return nil, fuse.EBADF
 	}
+	if in.ReadFlags&fuse.READ_LOCKOWNER == 0 { // no process is the reader
+		handle.lease.FillsCache()
+	}
 	n, err := handle.file.ReadAt(buf, int64(in.Offset))
 	// The kernel would take a short read for the end of the file.
 	if err != nil && !errors.Is(err, io.EOF) {
 		return nil, fs.status("read", handle.node, err)
 	}
+	handle.lease.Carried(n)
 	handle.node.KernelRead(buf[:n], int64(in.Offset))
 	result := readResults.Get().(*readResult)
 	result.data = buf[:n]
@@ -55,6 +59,7 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 	if fs.roomAgain(err) {
 		n, err = handle.watcher.WriteAt(data, int64(in.Offset), durability(in.Flags))
 	}
+	handle.lease.Carried(n)
 	if err == nil {
 		return uint32(n), fuse.OK
 	}

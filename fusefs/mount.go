@@ -17,6 +17,7 @@ import (
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/tdefs/tdefs/internal/fusedev"
 	"github.com/tdefs/tdefs/internal/keeper"
+	"github.com/tdefs/tdefs/internal/lease"
 	"github.com/tdefs/tdefs/internal/tree"
 	"github.com/tdefs/tdefs/keys"
 	"golang.org/x/sys/unix"
@@ -35,6 +36,9 @@ type Options struct {
 	// Source is what the mount table shows as the device: the store's path.
 	Source   string
 	ReadOnly bool
+	// Preload lets processes that have loaded libtdefs.so read and write the stored
+	// files themselves. The kernel then caches no plaintext, which slows all others.
+	Preload bool
 	// Logger defaults to slog.Default.
 	Logger *slog.Logger
 	// Wrap, if set, may put a layer around the file system, such as metrics.
@@ -77,6 +81,12 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 	device := fusedev.Options{
 		Source: o.Source, Type: "tdefs", ReadOnly: o.ReadOnly, Protocol: protocol, Predictor: fs, Logger: o.Logger, Keeper: o.Keeper,
 	}
+	if o.Preload {
+		device.Protocol.ExtraCapabilities |= fuse.CAP_DIRECT_IO_ALLOW_MMAP
+		if fs.leases, err = lease.NewTable(o.Data, leaseKernel{fs}, o.Logger); err != nil {
+			return nil, fmt.Errorf("prepare the direct path: %w", err)
+		}
+	}
 	if o.Keeper == nil || o.Keeper.Origin == keeper.FirstStart {
 		fs.conn, err = fusedev.Mount(served, mountpoint, device)
 	} else {
@@ -86,6 +96,7 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 		err = fs.keep(o.Keeper)
 	}
 	if err != nil {
+		fs.leases.Close()
 		return nil, fmt.Errorf("mount FUSE: %w", err)
 	}
 	s := &Server{fs: fs, tree: t, done: make(chan struct{})}
@@ -96,9 +107,13 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 func (s *Server) serve() {
 	defer close(s.done)
 	var reopening sync.WaitGroup
-	reopening.Go(s.fs.files.reopenAll)
+	reopening.Go(func() {
+		s.fs.files.reopenAll()
+		s.fs.leases.Start()
+	})
 	reopening.Go(s.fs.dirs.reopenAll)
 	err := s.fs.conn.Serve()
+	s.fs.leases.Close()
 	reopening.Wait()
 	s.err = errors.Join(err, s.tree.Close(), s.fs.records.close())
 }
@@ -107,10 +122,16 @@ func (s *Server) serve() {
 // requests back until resume is called, and waits for those under way. If they
 // take longer than limit, it lets all go on and returns nil.
 func (s *Server) Pause(limit time.Duration) (resume func()) {
-	if resume = s.fs.conn.Pause(limit); resume != nil {
-		s.tree.Settle()
+	resumeRequests := s.fs.conn.Pause(limit)
+	if resumeRequests == nil {
+		return nil
 	}
-	return resume
+	resumeLeases := s.fs.leases.Suspend()
+	s.tree.Settle()
+	return func() {
+		resumeLeases()
+		resumeRequests()
+	}
 }
 
 var protocol = fuse.MountOptions{

@@ -17,7 +17,7 @@ func (fs *fileSystem) entry(op string, in *fuse.InHeader, out *fuse.EntryOut, fi
 		fs.tree.Acknowledge(n, in.Unique)
 		out.NodeId = n.ID()
 		out.SetEntryTimeout(cacheTime)
-		out.SetAttrTimeout(cacheTime)
+		out.SetAttrTimeout(fs.attrTime(n))
 		fillAttr(&out.Attr, &st)
 		return nil
 	})
@@ -92,6 +92,7 @@ func (fs *fileSystem) Readlink(_ <-chan struct{}, in *fuse.InHeader) ([]byte, fu
 }
 
 func (fs *fileSystem) Link(_ <-chan struct{}, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
+	defer out.SetAttrTimeout(fs.changedAttrTime())
 	return fs.entry("link", &in.InHeader, out, func(dir *tree.Node, st *unix.Stat_t) (*tree.Node, error) {
 		n := fs.tree.Node(in.Oldnodeid)
 		if n == nil {

@@ -5,6 +5,7 @@ import (
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"github.com/tdefs/tdefs/internal/cryptfile"
+	"github.com/tdefs/tdefs/internal/lease"
 	"github.com/tdefs/tdefs/internal/tree"
 	"golang.org/x/sys/unix"
 )
@@ -16,6 +17,7 @@ type openFile struct {
 	file    *cryptfile.File
 	watcher *cryptfile.Watcher
 	pattern commitPattern
+	lease   *lease.Handle // nil on an ordinary mount
 	// mappable is set if the handle allows a writable mapping.
 	mappable bool
 }
@@ -38,12 +40,16 @@ func (fs *fileSystem) open(request, id uint64, flags uint32, out *fuse.OpenOut) 
 		if err != nil {
 			return err
 		}
-		out.Fh = fs.files.add(request, id, flags, fs.newOpenFile(n, file, file.Watch(), flags))
+		handle := fs.newOpenFile(n, file, file.Watch(), flags)
+		out.Fh = fs.files.add(request, id, flags, handle)
 		// Nothing is buffered here, so a close has nothing to flush.
 		out.OpenFlags = fuse.FOPEN_NOFLUSH
 		// The first try of a repeated request may have taken the node off the list.
 		if !fs.stale.take(id) && !fs.repeated(request) {
 			out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
+		}
+		if fs.leases != nil {
+			fs.openForLease(handle, flags, out)
 		}
 		return nil
 	})
@@ -55,6 +61,7 @@ func (fs *fileSystem) reopenFile(r record) (handle *openFile) {
 		file, err := fs.tree.Open(n, r.flags&unix.O_ACCMODE != unix.O_RDONLY)
 		if err == nil {
 			handle = fs.newOpenFile(n, file, file.WatchSinceOpen(), r.flags)
+			fs.offerLease(handle, r)
 		}
 		return err
 	})
@@ -79,6 +86,7 @@ func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 		if handle.mappable {
 			handle.node.AddMappable(-1)
 		}
+		handle.lease.Close()
 		fs.tree.Release(handle.node)
 	}
 }

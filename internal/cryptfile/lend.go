@@ -178,6 +178,7 @@ func (f *File) Lend(s *Shared, reopen func(fd int) error) ([]byte, error) {
 	if err := f.mayLend(); err != nil {
 		return nil, err
 	}
+	s.newName.Store(bit(f.syncs.newName))
 	return f.header.fileKey(f.keys)
 }
 

@@ -19,7 +19,8 @@ type Shared struct {
 	turn atomic.Uint32
 	// growing stays set if a holder's extension did not finish.
 	growing atomic.Uint32
-	_       uint32
+	// newName makes a holder's next sync a full one; see syncState.
+	newName atomic.Uint32
 	size    atomic.Int64
 	_       [32]byte
 	// A stripe's two counts differ while a holder writes in it.

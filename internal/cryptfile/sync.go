@@ -71,8 +71,9 @@ func (s *syncState) record(err error) {
 
 // flush syncs the backing file and records the result. It needs syncs.mu.
 func (f *File) flush(dataOnly bool) {
+	lent := f.loan.active.Load() // holders' writes are not counted until the loan ends
 	done := progress{f.changes.Load(), directWrites.Load()}
-	if dataOnly && done == f.syncs.synced {
+	if dataOnly && !lent && done == f.syncs.synced {
 		return
 	}
 	err := f.backing.Sync(dataOnly && !f.syncs.newName)

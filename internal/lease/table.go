@@ -94,10 +94,11 @@ func (t *Table) Close() {
 	}
 }
 
-// Sweep makes holders close the stored files of their ended leases at their next
-// call on any file, so that those which a re-key replaced are freed.
-func (t *Table) Sweep() {
-	if t != nil {
+// Recalled is told that a re-key may have ended a node's loan. Holders then close
+// the replaced file at their next call on any file, which frees its space.
+func (t *Table) Recalled(node uint64) {
+	if f := t.file(node); f != nil {
+		f.change(func() {})
 		t.server.state.recalls.Add(1)
 	}
 }

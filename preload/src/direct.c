@@ -188,11 +188,15 @@ static bool write_span(struct lease *lease, struct span span)
 // descriptor, so later syncs are left to the daemon, whose own has yet to hear of it.
 static int sync_stored(struct lease *lease, long number)
 {
-	if (syscall(number, lease->stored) == 0)
-		return 0;
-	int failure = errno;
-	lease_end(lease);
-	return failure;
+	bool new_name = lease->shared->new_name;
+	if (syscall(new_name ? SYS_fsync : number, lease->stored) != 0) {
+		int failure = errno;
+		lease_end(lease);
+		return failure;
+	}
+	if (new_name && (lease->flags & O_ACCMODE) != O_RDONLY)
+		lease->shared->new_name = 0;
+	return 0;
 }
 
 // What a call needs from its start to its end.

@@ -59,6 +59,7 @@ struct shared {
 	_Atomic uint32_t may_grow;  // every handle has pledged
 	_Atomic uint32_t turn;      // odd while the daemon changes the file
 	_Atomic uint32_t growing;   // stays set if an extension did not finish
+	_Atomic uint32_t new_name;  // only a full sync makes the file's name durable
 	_Atomic int64_t size;
 	// The two counts differ while a holder writes in the stripe.
 	_Alignas(64) struct {
