@@ -46,10 +46,11 @@ func runBackupVerify(c *cli.Context, b *backup.Backup) error {
 		return err
 	}
 	var set *keys.Set
+	var unlockErr error
 	if source.Named() || c.Bool("prompt") {
 		// A damaged keyring is for the report to name, along with the other files.
-		if set, err = unlockCluster(c, b); err != nil && !b.KeyringDamaged(c.Context) {
-			return err
+		if set, unlockErr = unlockCluster(c, b); unlockErr != nil && !b.KeyringDamaged(c.Context) {
+			return unlockErr
 		}
 	}
 	meter := progress.Start(c.App.ErrWriter, "verify")
@@ -57,6 +58,9 @@ func runBackupVerify(c *cli.Context, b *backup.Backup) error {
 	meter.Stop()
 	if err != nil {
 		return err
+	}
+	if unlockErr != nil && len(report.Findings) == 0 {
+		return unlockErr // whoever gives a key must not get a pass without it
 	}
 	if !c.Bool("json") {
 		printBackupReport(c, report)

@@ -131,6 +131,11 @@ func (r *backupRig) testDamage(t *testing.T) {
 	r.expectNoRestore(t, backup, 5, "the backup is damaged")
 }
 
+func fixChecksum(manifest []byte) []byte {
+	body := manifest[:bytes.LastIndexByte(manifest, '{')]
+	return fmt.Appendf(body, "{\"manifest_sha256\":\"%x\"}\n", sha256.Sum256(body))
+}
+
 // The forger has no key, but knows the format.
 func (r *backupRig) testForgery(t *testing.T) {
 	backup := r.copy(t)
@@ -140,13 +145,18 @@ func (r *backupRig) testForgery(t *testing.T) {
 		return bytes.Replace(b, fmt.Appendf(nil, "%x", was), fmt.Appendf(nil, "%x", sha256.Sum256(readFile(t, backup+"/backup_label"))), 1)
 	})
 	expectFindings(t, verifyBackup(t, backup), "manifest changed")
-	replaceFile(t, backup+"/manifest", func(b []byte) []byte {
-		b = b[:bytes.LastIndexByte(b, '{')]
-		return fmt.Appendf(b, "{\"manifest_sha256\":\"%x\"}\n", sha256.Sum256(b))
-	})
+	replaceFile(t, backup+"/manifest", fixChecksum)
 	expectFindings(t, verifyBackup(t, backup))
 	expectFindings(t, verifyBackup(t, "--key-file", r.v.KeyFile, backup), "manifest forged")
 	r.expectNoRestore(t, backup, 5, "manifest: forged")
+
+	// A keyring that cannot be opened must not turn the check into one without a key.
+	must(t, errors.Join(os.Remove(backup+"/store/keyring.json"), os.Symlink("/absent", backup+"/store/keyring.json")))
+	replaceFile(t, backup+"/manifest", func(b []byte) []byte {
+		return fixChecksum(bytes.Replace(b, []byte(`keyring.json","type":"file"`), []byte(`keyring.json","type":"symlink","target":"/absent"`), 1))
+	})
+	expectFindings(t, verifyBackup(t, backup))
+	expectRefusal(t, testenv.TryTdefs(t, "backup", "verify", "--key-file", r.v.KeyFile, backup), 1, "no keyring")
 
 	must(t, os.Remove(backup+"/manifest"))
 	expectFindings(t, verifyBackup(t, "--key-file", r.v.KeyFile, backup), "manifest missing")
