@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/cryptfile"
 )
 
 // checkName refuses what is not one entry's name. The kernel sends nothing
@@ -39,7 +41,11 @@ func (t *Tree) make(dir *Node, name string, st *unix.Stat_t, how arrival, create
 		if err := create(fd); err != nil {
 			return err
 		}
-		return unix.Fstatat(fd, name, st, unix.AT_SYMLINK_NOFOLLOW)
+		if err := unix.Fstatat(fd, name, st, unix.AT_SYMLINK_NOFOLLOW); err != nil {
+			return err
+		}
+		cryptfile.ContentTime(st, fd, name)
+		return nil
 	})
 	if err != nil {
 		return nil, err

@@ -4,10 +4,10 @@ import (
 	"crypto/rand"
 	"errors"
 	"os"
-	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/cryptfile"
-	"golang.org/x/sys/unix"
 )
 
 // ErrLinked means that a file has several names, which no one rename can move.
@@ -18,6 +18,7 @@ type staged struct {
 	dirFD int
 	name  string
 	fd    int
+	oldFD int
 	// like is the state of the old inode whose attributes the copy has.
 	like unix.Stat_t
 }
@@ -85,16 +86,16 @@ func (t *Tree) rewrite(n *Node, staging *os.File, step func(int64) error, rename
 
 	// Only this function replaces the descriptor, so it stays valid.
 	n.mu.RLock()
-	oldFD := n.fd
+	s.oldFD = n.fd
 	n.mu.RUnlock()
-	if err := cryptfile.Reserved(oldFD, rewrite.Reserve); err != nil {
+	if err := cryptfile.Reserved(s.oldFD, rewrite.Reserve); err != nil {
 		return err
 	}
 	if err := rewrite.Copy(step); err != nil {
 		return err
 	}
 	return rewrite.Swap(func() error {
-		if err := unix.Fstat(oldFD, &s.like); err != nil {
+		if err := unix.Fstat(s.oldFD, &s.like); err != nil {
 			return err
 		}
 		if err := s.finish(); err != nil {
@@ -106,17 +107,13 @@ func (t *Tree) rewrite(n *Node, staging *os.File, step func(int64) error, rename
 
 // finish gives the copy the attributes in s.like, and syncs it.
 func (s *staged) finish() error {
+	// First, since this needs the write permission that the mode may take away.
+	modified := cryptfile.RekeyedTime(s.fd, s.oldFD, &s.like)
 	if err := unix.Fchown(s.fd, int(s.like.Uid), int(s.like.Gid)); err != nil {
 		return err
 	}
 	if err := unix.Fchmod(s.fd, s.like.Mode&^unix.S_IFMT); err != nil {
 		return err
-	}
-	// rsync skips a file with the same size and time, to the second, and would
-	// leave a mirror under a generation that is then pruned.
-	modified := unix.NsecToTimespec(time.Now().UnixNano())
-	if modified.Sec == s.like.Mtim.Sec {
-		modified = unix.Timespec{Sec: modified.Sec + 1}
 	}
 	if err := unix.UtimesNano(ProcPath(s.fd), []unix.Timespec{s.like.Atim, modified}); err != nil {
 		return err
@@ -148,7 +145,7 @@ func (t *Tree) replace(n *Node, s *staged, dirFD *int) error {
 		return ErrLinked
 	case old.Nlink == 0 || !named:
 		return unix.ESTALE
-	case old.Uid != s.like.Uid || old.Gid != s.like.Gid || old.Mode != s.like.Mode:
+	case old.Uid != s.like.Uid || old.Gid != s.like.Gid || old.Mode != s.like.Mode || old.Mtim != s.like.Mtim:
 		s.like = old
 		if err := s.finish(); err != nil {
 			return err

@@ -1,8 +1,9 @@
 package tree
 
 import (
-	"github.com/tdefs/tdefs/internal/cryptfile"
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/cryptfile"
 )
 
 // Stat fills st with the node's attributes as its users see them.
@@ -17,6 +18,7 @@ func (t *Tree) Stat(n *Node, st *unix.Stat_t) error {
 	if err != nil {
 		return err
 	}
+	cryptfile.ContentTime(st, fd, "")
 	closeFD(fd)
 	t.present(n, st)
 	return nil
@@ -31,6 +33,7 @@ func (t *Tree) statOpen(n *Node, st *unix.Stat_t) (open bool, err error) {
 	if err := unix.Fstat(n.fd, st); err != nil {
 		return true, err
 	}
+	cryptfile.ContentTime(st, n.fd, "")
 	t.convert(n, st)
 	return true, nil
 }

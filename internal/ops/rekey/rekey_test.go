@@ -56,8 +56,11 @@ func TestRekeyKeepsContentAndAttributes(t *testing.T) {
 				if change := (st.Blocks - old.Blocks) * 512; change < -16<<10 || change > 16<<10 {
 					t.Errorf("%q takes %d more bytes", name, change)
 				}
-				if name != "empty" && st.Mtim.Sec == old.Mtim.Sec {
-					t.Errorf("%q kept its modification time, so rsync would skip it", name)
+				if name != "empty" && stat(t, v.Backing(name)).Mtim.Sec == old.Mtim.Sec {
+					t.Errorf("the stored %q kept its modification time, so rsync would skip it", name)
+				}
+				if st.Mtim != old.Mtim {
+					t.Errorf("%q has a new modification time, so a backup through the mount would copy it", name)
 				}
 			}
 			want.checkCurrent(t, v)

@@ -9,6 +9,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/cryptfile"
 )
 
 // A dir is an open directory. Its methods take one name, never a path, and follow no link.
@@ -100,6 +102,7 @@ func (d *dir) stat(name string) (*unix.Stat_t, error) {
 	if err := retry(func() error { return unix.Fstatat(d.fd, name, st, unix.AT_SYMLINK_NOFOLLOW) }); err != nil {
 		return nil, d.wrap("stat", name, err)
 	}
+	cryptfile.ContentTime(st, d.fd, name)
 	return st, nil
 }
 

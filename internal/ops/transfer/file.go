@@ -6,6 +6,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/failure"
 )
 
@@ -63,6 +64,7 @@ func (j *job) openSource() (*os.File, error) {
 	}
 	var st unix.Stat_t
 	err = j.parent.wrap("stat", j.name, unix.Fstat(int(f.Fd()), &st))
+	cryptfile.ContentTime(&st, int(f.Fd()), "")
 	if err == nil && !unchanged(j.stat, &st, j.group != "") {
 		err = changedError(j.String())
 	}
