@@ -2,9 +2,7 @@ package cli
 
 import (
 	"cmp"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/urfave/cli/v2"
 
@@ -16,16 +14,6 @@ import (
 )
 
 func checkCommand() *cli.Command {
-	flags := unlockFlags()
-	for _, flag := range flags {
-		const category = "UNLOCK (with none of these, check uses no key)"
-		switch flag := flag.(type) {
-		case *cli.StringFlag:
-			flag.Category = category
-		case *cli.DurationFlag:
-			flag.Category = category
-		}
-	}
 	return &cli.Command{
 		Name:      "check",
 		Usage:     "look for damage in a store",
@@ -38,8 +26,7 @@ cluster. Exits with 5 if it finds a problem that it did not repair.
 Examples:
   tdefs check /srv/pg.store
   tdefs check --key-file /etc/tdefs/pg.key --repair /srv/pg.store`,
-		Flags: append(flags,
-			&cli.BoolFlag{Name: "prompt", Usage: "ask for a passphrase, to check with a key", DisableDefaultText: true},
+		Flags: append(optionalUnlockFlags("check"),
 			&cli.BoolFlag{Name: "repair", Usage: "restore a bad copy of a header from the good one", DisableDefaultText: true},
 			&cli.BoolFlag{Name: "headers-only", Usage: "do not verify PostgreSQL's pages", DisableDefaultText: true},
 			&cli.StringFlag{Name: "bindir", Usage: "take pg_checksums from `DIR`", TakesFile: true},
@@ -55,7 +42,7 @@ func runCheck(c *cli.Context, store *store.Store) error {
 	}
 
 	// A signal must not leave the temporary mount behind.
-	ctx, stop := signal.NotifyContext(c.Context, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP)
+	ctx, stop := interruptible(c)
 	defer stop()
 	options.Meter = progress.Start(c.App.ErrWriter, "check")
 	report, err := check.Run(ctx, store, options)
