@@ -4,7 +4,7 @@
 #   scripts/setup.sh         everything
 #   scripts/setup.sh demo    only FUSE and PostgreSQL
 #
-# PostgreSQL 18, Vault, gocryptfs, Compose and golangci-lint come from
+# PostgreSQL 18, Vault, gocryptfs, Compose, Kubernetes and golangci-lint come from
 # conda-forge. Without micromamba they are left out and their tests skip,
 # except in CI, where that is an error.
 set -euo pipefail
@@ -16,6 +16,7 @@ if [ "${1:-}" != demo ]; then
 	debian+=(
 		e2fsprogs xfsprogs btrfs-progs rsync pgbackrest openssl gcc libc6-dev qemu-user-static
 		fio stress-ng sqlite3 redis-server mariadb-server-core mariadb-client-core
+		cppcheck musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 		docker.io podman
 		softhsm2 opensc swtpm swtpm-tools tpm2-tools libtss2-tcti-swtpm0
 		systemd rpm man-db zsh fish curl git prometheus
@@ -28,6 +29,7 @@ declare -A conda=(
 	[vault]=vault
 	[gocryptfs]=gocryptfs
 	[docker-compose]=docker-compose
+	[kubernetes]='kubernetes-server=1.34 kubernetes-client=1.34 kubernetes-helm etcd'
 	[golangci-lint]='golangci-lint=2'
 )
 
@@ -48,11 +50,12 @@ install_debian() {
 }
 
 install_conda() {
-	local prefix=$TDEFS_TOOLS/$1
+	local prefix=$TDEFS_TOOLS/$1 packages
+	read -ra packages <<<"$2"
 	as_root rm -rf "$prefix"
 	# Tests run these programs as other users, who must be able to read them.
 	(umask 022 && as_root "$(command -v micromamba)" create -q -y --no-rc \
-		-r "$TDEFS_TOOLS/.mamba" -p "$prefix" -c conda-forge "$2") &&
+		-r "$TDEFS_TOOLS/.mamba" -p "$prefix" -c conda-forge "${packages[@]}") &&
 		as_root touch "$prefix/.complete"
 }
 

@@ -19,7 +19,7 @@ import (
 )
 
 // newCgroup makes a cgroup for the test, and ends what is left in it.
-func newCgroup(t *testing.T) string {
+func newCgroup(t testing.TB) string {
 	table, err := mount.ReadTable()
 	testenv.Must(t, err)
 	i := slices.IndexFunc(table, func(m mount.Entry) bool { return m.Type == "cgroup2" })
@@ -35,7 +35,7 @@ func newCgroup(t *testing.T) string {
 	return dir
 }
 
-func killCgroup(t *testing.T, dir string) {
+func killCgroup(t testing.TB, dir string) {
 	testenv.Must(t, os.WriteFile(dir+"/cgroup.kill", []byte("1"), 0))
 }
 
@@ -43,19 +43,20 @@ func killCgroup(t *testing.T, dir string) {
 // image, beside a process that stands for the node's init.
 type pod struct {
 	*csirig.Driver
-	t             *testing.T
+	t             testing.TB
 	cgroup, image string
+	mounts        string // the cgroup of the mounts
 	init          int
 }
 
-func newPod(t *testing.T) *pod {
-	p := &pod{Driver: csirig.New(t), t: t, cgroup: newCgroup(t)}
+func newPod(t testing.TB) *pod {
+	p := &pod{Driver: csirig.New(t), t: t, cgroup: newCgroup(t), mounts: newCgroup(t)}
 	testenv.Must(t, unix.Mount(p.Dir, p.Dir, "", unix.MS_BIND, ""))
 	testenv.Must(t, unix.Mount("", p.Dir, "", unix.MS_SHARED, ""))
 	init := exec.Command("sleep", "infinity")
 	init.SysProcAttr = &syscall.SysProcAttr{Cloneflags: unix.CLONE_NEWNS | unix.CLONE_NEWNET | unix.CLONE_NEWIPC | unix.CLONE_NEWUTS | unix.CLONE_NEWCGROUP}
 	p.init = testenv.Start(t, init).Pid()
-	p.Flags = append(p.Flags, "--host-pid", strconv.Itoa(p.init), "--host-cgroup", newCgroup(t))
+	p.Flags = append(p.Flags, "--host-pid", strconv.Itoa(p.init), "--host-cgroup", p.mounts)
 	return p
 }
 

@@ -30,12 +30,16 @@ type cluster struct {
 	dir, port string
 }
 
-func newCluster(t *testing.T) cluster {
-	tools(t)
+func freePort(t *testing.T) string {
 	free, err := net.Listen("tcp", "127.0.0.1:0")
 	testenv.Must(t, err)
-	c := cluster{t, testenv.TempDir(t), strconv.Itoa(free.Addr().(*net.TCPAddr).Port)}
 	testenv.Must(t, free.Close())
+	return strconv.Itoa(free.Addr().(*net.TCPAddr).Port)
+}
+
+func newCluster(t *testing.T) cluster {
+	tools(t)
+	c := cluster{t, testenv.TempDir(t), freePort(t)}
 	t.Setenv("KUBECONFIG", c.dir+"/admin.conf")
 	t.Setenv("KUBECACHEDIR", c.dir+"/cache")
 	part := func(args ...string) *exec.Cmd {

@@ -51,15 +51,21 @@ func (c cluster) startProvisioner(program string, d *csirig.Driver) {
 	c.start("provisioner", cmd)
 }
 
-func TestProvisioning(t *testing.T) {
+func TestOnARealAPIServer(t *testing.T) {
 	provisioner := csirig.Tool(t, "csi-provisioner")
-	d := csirig.Running(t)
 	c := newCluster(t)
 	testenv.Run(t, "helm", "install", "tdefs", testenv.Source(t, "charts/tdefs-csi"), "-n", "tdefs", "--create-namespace")
 	if r := testenv.Try(t, "kubectl", "auth", "can-i", "get", "secrets", "-n", "tdefs", "--as", "system:serviceaccount:tdefs:tdefs-csi"); r.Stdout != "no\n" {
 		t.Errorf("may the driver read Secrets? %s", r.Output())
 	}
 	c.kubectl("create", "--dry-run=server", "-f", testenv.Source(t, "packaging/kubernetes/postgres.yaml"))
+	t.Run("provisioning", func(t *testing.T) { c.testProvisioning(t, provisioner) })
+	t.Run("Vault", c.testVault)
+}
+
+func (c cluster) testProvisioning(t *testing.T, provisioner string) {
+	c.t = t
+	d := csirig.Running(t)
 	c.create(`{"apiVersion": "v1", "kind": "Node", "metadata": {"name": "NODE"}}`, "NODE", csirig.Node)
 	c.create(class, "NAME", "kept", "PARAMETERS", "{}")
 	c.create(class, "NAME", "misspelt", "PARAMETERS", `{"cypher": "aes-128-xts"}`)

@@ -41,9 +41,7 @@ func Binary(t testing.TB) string {
 	t.Helper()
 	path := filepath.Join(filepath.Dir(testenv.Binary(t)), "tdefs-csi")
 	if _, err := os.Stat(path); err != nil {
-		build := exec.Command("go", "build", "-buildvcs=false", "-o", path, "./cmd/tdefs-csi")
-		build.Dir, build.Env = testenv.Source(t, "."), append(os.Environ(), "CGO_ENABLED=0")
-		testenv.RunCommand(t, build)
+		testenv.Run(t, testenv.Source(t, "scripts/build.sh"), filepath.Dir(path), "tdefs-csi")
 	}
 	return path
 }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/tdefs/tdefs/internal/loop"
 )
 
 // Type is a kind of file system.
@@ -73,7 +75,7 @@ func New(dir string, kind Type, size int64, mkfsArgs ...string) (_ *FS, err erro
 	if out, err := exec.Command(mkfs(kind), args...).CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("mkfs.%s: %w: %s", kind, err, out)
 	}
-	if f.device, err = attach(image); err != nil {
+	if f.device, err = loop.Attach(image, 0, 0); err != nil {
 		return nil, err
 	}
 	if err := f.Mount(); err != nil {
@@ -85,8 +87,8 @@ func New(dir string, kind Type, size int64, mkfsArgs ...string) (_ *FS, err erro
 // Available returns why this machine cannot make a file system of that kind,
 // or nil if it can.
 func Available(kind Type) error {
-	if err := unix.Access(loopControl, unix.R_OK|unix.W_OK); err != nil {
-		return fmt.Errorf("%s: %w", loopControl, err)
+	if err := unix.Access(loop.Control, unix.R_OK|unix.W_OK); err != nil {
+		return fmt.Errorf("%s: %w", loop.Control, err)
 	}
 	_, err := exec.LookPath(mkfs(kind))
 	return err
