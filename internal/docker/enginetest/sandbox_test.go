@@ -48,6 +48,7 @@ func sandboxed(t *testing.T, programs []string, body func(sandbox)) {
 	s := sandbox{t, filepath.Join(testenv.TempDir(t), "tdefs-"+strings.ToLower(rand.Text()[:8]))}
 	testenv.Must(t, os.MkdirAll(s.path("bin"), 0o755))
 	testenv.Must(t, os.Symlink(testenv.Binary(t), s.path("bin/tdefs")))
+	testenv.Must(t, os.Symlink(testenv.Library(t), s.path("libtdefs.so")))
 	for _, program := range programs {
 		testenv.Must(t, os.Symlink(testenv.NeedProgram(t, program), s.path("bin/"+program)))
 	}

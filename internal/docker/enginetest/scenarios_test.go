@@ -3,8 +3,6 @@ package enginetest
 import (
 	"fmt"
 	"os"
-	"os/exec"
-	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -147,21 +145,7 @@ func TestCompose(t *testing.T) {
 		s.makeKey()
 		s.startService()
 		e := newDocker(s)
-		docs, err := os.ReadFile(s.path("docker.md"))
-		testenv.Must(t, err)
-		example := regexp.MustCompile("(?s)```yaml\n(.*?)```").FindSubmatch(docs)
-		if example == nil {
-			t.Fatal("the docs have no Compose example")
-		}
-		testenv.Must(t, os.WriteFile(s.path("compose.yaml"), []byte(strings.NewReplacer(
-			"image: postgres:17", "image: "+image+"\n    network_mode: none",
-			"driver: tdefs", "driver: "+s.name(),
-		).Replace(string(example[1]))), 0o600))
-		compose := func(args ...string) {
-			cmd := exec.Command("docker-compose", append([]string{"-H", s.dockerHost(), "-p", "shop", "-f", s.path("compose.yaml")}, args...)...)
-			cmd.Env = append(os.Environ(), "DOCKER_HOST="+s.dockerHost(), "POSTGRES_PASSWORD=unused")
-			testenv.RunCommand(t, cmd)
-		}
+		compose := func(args ...string) { testenv.RunCommand(t, e.compose(args...)) }
 		db := &database{engine: e, container: "shop-db-1"}
 		compose("up", "--detach")
 		db.check()
@@ -186,9 +170,12 @@ func TestPodman(t *testing.T) {
 		db := firstUse(newPodman(s))
 		db.undisturbed(func() {
 			kill()
-			s.startService()
+			kill = s.startService()
 		})
 		db.checkSecrecy()
+		kill()
+		db.refuses(s.name(), db.run("--rm", image, "id")...)
+		s.startService()
 		db.checkRemoval("pgdata")
 	})
 }
