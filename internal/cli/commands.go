@@ -9,10 +9,13 @@ func commands() []*cli.Command {
 		initCommand(),
 		mountCommand(),
 		unmountCommand(),
+		reloadCommand(),
 		runCommand(),
 		preloadCommand(),
 		statusCommand(),
 		serveCommand(),
+		serverCommand(),
+		keeperCommand(),
 		probeCommand(),
 
 		// Keys.

@@ -30,7 +30,7 @@ Examples:
   tdefs mount --key-file /etc/tdefs/pg.key --metrics 127.0.0.1:9733 /srv/pg.store /srv/pg
   tdefs mount --read-only /backup/pg.store /mnt/restore`,
 		Flags: slices.Concat([]cli.Flag{
-			&cli.BoolFlag{Name: "foreground", DisableDefaultText: true, Usage: "serve the mount in this process, and log to standard error"},
+			&cli.BoolFlag{Name: "foreground", DisableDefaultText: true, Usage: "stay until the volume is unmounted, and log to standard error"},
 		}, daemonFlags(), unlockFlags()),
 		Action: runMount,
 	}

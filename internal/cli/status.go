@@ -105,6 +105,7 @@ func printStatus(c *cli.Context, r *status.Report) error {
 	}
 	if d := r.Daemon; d != nil {
 		row("Daemon", fmt.Sprintf("pid %d, version %s, since %s", d.PID, d.Version, d.Started.Format(time.RFC3339)))
+		row("Keeper", describeKeeper(d))
 		row("Hardening", describeHardening(d))
 		row("Metrics", d.Metrics)
 		row("Log", cmp.Or(r.LogFile, "the daemon's standard error"))

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"flag"
 	"math/rand/v2"
-	"syscall"
 	"testing"
 	"time"
 
@@ -19,7 +18,7 @@ var lives = flag.Int("lives", 6, "how many volumes TestEveryCallSurvivesAKill ta
 
 func killDaemon(t *testing.T, c csirig.Claim) {
 	t.Helper()
-	testenv.Must(t, syscall.Kill(-c.Daemon().PID, syscall.SIGKILL))
+	testenv.KillDaemon(t, c.Daemon().PID)
 	testenv.Eventually(t, "the mount to die", func() bool { return mount.Probe(c.Target) == mount.Dead })
 }
 

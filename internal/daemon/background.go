@@ -3,6 +3,7 @@ package daemon
 import (
 	"bytes"
 	"context"
+	"encoding/binary"
 	"encoding/gob"
 	"errors"
 	"fmt"
@@ -20,6 +21,7 @@ import (
 
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/failure"
+	"github.com/tdefs/tdefs/internal/keeper"
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -27,19 +29,13 @@ import (
 // ServeCommand is the hidden command that must call ServeBackground.
 const ServeCommand = "internal-serve"
 
-// The request goes to the daemon's standard input, and the reply comes from
-// its standard output. They are gob, because JSON would alter a path that is
-// not UTF-8.
-type (
-	request struct {
-		Config Config
-		Keys   *keys.Set
-	}
-	reply struct {
-		Status  control.Status
-		Failure control.Failure
-	}
-)
+// The daemon's standard input gets the keys, after their length, and then the
+// Config. The reply comes from its standard output. Both are gob, because JSON
+// would alter a path that is not UTF-8. The keys are not, so that they can be wiped.
+type reply struct {
+	Status  control.Status
+	Failure control.Failure
+}
 
 // Start runs Serve in a new process of this program, and returns once the
 // mount answers, or with the daemon's error. The keys travel through a pipe.
@@ -62,15 +58,17 @@ func StartWith(ctx context.Context, config Config, set *keys.Set, launch func(*e
 	if _, statErr := os.Stat(program); err != nil || statErr != nil {
 		program = "/proc/self/exe" // works for a deleted file, but ps then shows "exe"
 	}
-	var input bytes.Buffer
-	if err := gob.NewEncoder(&input).Encode(request{config, set}); err != nil {
+	secret, err := set.MarshalBinary()
+	if err != nil {
 		return control.Status{}, err
 	}
-	defer clear(input.Bytes())
+	defer clear(secret)
+	input := slices.Concat(binary.NativeEndian.AppendUint32(nil, uint32(len(secret))), secret, encode(config))
+	defer clear(input)
 	// The arguments are only for ps.
 	cmd := exec.Command(program, ServeCommand, config.Store, config.MountPoint)
 	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", daemonEnvironment(), &syscall.SysProcAttr{Setsid: true}
-	cmd.Stdin = &input
+	cmd.Stdin = bytes.NewReader(input)
 	answer, err := awaitReply(ctx, cmd, launch)
 	answer.Warnings = append(warnings, answer.Warnings...)
 	return answer, err
@@ -150,13 +148,13 @@ func ServeBackground() int {
 	for _, fd := range inheritable() {
 		_ = unix.Close(fd)
 	}
-	var r request
-	if err := gob.NewDecoder(os.Stdin).Decode(&r); err != nil || r.Keys == nil {
-		fmt.Fprintf(os.Stderr, "tdefs: %s is for tdefs's own use\nhint: use 'tdefs mount'\n", ServeCommand)
-		return int(failure.Usage)
+	config, secret, err := readRequest(os.Stdin)
+	if err != nil {
+		return refuseInternal(ServeCommand)
 	}
 	var out io.Writer = os.Stdout
-	err := Serve(r.Config, r.Keys, func(status control.Status) {
+	values := map[string][]byte{keptKeys: secret, keptDetached: {1}}
+	err = keep(config, values, []string{config.Store, config.MountPoint}, func(status control.Status) {
 		_ = gob.NewEncoder(out).Encode(reply{Status: status}) // the mount stays even if the caller has gone
 		out = io.Discard
 		detachStandardStreams()
@@ -165,6 +163,24 @@ func ServeBackground() int {
 		_ = gob.NewEncoder(out).Encode(reply{Failure: control.FailureOf(err)}) // there is no one else to tell
 	}
 	return int(failure.CodeOf(err))
+}
+
+func readRequest(input io.Reader) (config Config, secret []byte, err error) {
+	var length uint32
+	if err := binary.Read(input, binary.NativeEndian, &length); err != nil || length > keeper.MaxValue {
+		return config, nil, errors.Join(errors.New("malformed request"), err)
+	}
+	secret = make([]byte, length)
+	if _, err = io.ReadFull(input, secret); err == nil {
+		err = gob.NewDecoder(input).Decode(&config)
+	}
+	return config, secret, err
+}
+
+// refuseInternal returns the exit code for a hidden command that a user has typed.
+func refuseInternal(command string) int {
+	fmt.Fprintf(os.Stderr, "tdefs: %s is for tdefs's own use\nhint: use 'tdefs mount'\n", command)
+	return int(failure.Usage)
 }
 
 // inheritable returns the descriptors, past the standard three, that an exec

@@ -1,6 +1,8 @@
-// Package daemon is the life of the process that serves one mount: it takes
-// the store's lock, mounts, answers on the control socket, and syncs and
-// unlocks at the end. Start runs such a process; package control talks to it.
+// Package daemon is the life of one mount's two processes. The server takes the
+// store's lock, mounts, answers on the control socket, and syncs and unlocks at
+// the end: see daemon.go. The keeper replaces it if it dies: see keeper.go. Start
+// runs such a pair, and package control talks to it. It may touch the store, the
+// mount point, its log and the unlocked keys.
 package daemon
 
 import "log/slog"

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -13,7 +14,6 @@ import (
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/daemon/metrics"
 	"github.com/tdefs/tdefs/internal/failure"
-	"github.com/tdefs/tdefs/internal/ops/rekey"
 )
 
 // controlRoutes lists what the control socket answers.
@@ -21,16 +21,24 @@ func (d *daemon) controlRoutes() *http.ServeMux {
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /status", d.handleStatus)
 	mux.HandleFunc("GET /keyring", d.handleKeyring)
+	mux.HandleFunc("POST "+control.ReloadPath, d.handleReload)
 	mux.HandleFunc("GET /wait", d.handleWait)
 	mux.Handle("POST "+attest.Path, attest.Handler(d.server.Tree().Keys))
 	d.rekey.Register(mux)
 	return mux
 }
 
-func (d *daemon) handleStatus(w http.ResponseWriter, _ *http.Request) {
+// currentStatus adds what changes during a server's life.
+func (d *daemon) currentStatus() control.Status {
 	status := d.status
-	status.KeyringAlarm = d.keyring.Refresh()
+	status.KeeperPID, status.Restarts = d.link.KeeperPID(), d.link.Restarts()
 	status.Generation = d.server.Tree().Keys().Current()
+	return status
+}
+
+func (d *daemon) handleStatus(w http.ResponseWriter, _ *http.Request) {
+	status := d.currentStatus()
+	status.KeyringAlarm = d.keyring.Refresh()
 	select {
 	case <-d.unmounted:
 		status.Closing = true
@@ -52,27 +60,95 @@ func (d *daemon) handleWait(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (d *daemon) listenForMetrics() (err error) {
-	if d.metricsSocket, err = net.Listen("tcp", d.config.Metrics); err != nil {
+// controlServer answers on the control socket. The keeper holds that open, so a
+// command that comes between two servers waits for the second.
+type controlServer struct {
+	mu     sync.Mutex // guards the fields below, which are nil until serveControl
+	server *http.Server
+	socket net.Listener
+}
+
+func (d *daemon) serveControl() {
+	socket, err := d.keptListener(keptControl)
+	if err != nil {
+		d.log.Error("cannot listen on the control socket", "error", err)
+		return
+	}
+	c := &d.control
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.server, c.socket = &http.Server{Handler: d.controlRoutes()}, control.OwnerOnly(socket)
+	go d.serveOn(c.server, c.socket)
+}
+
+func (c *controlServer) current() (*http.Server, net.Listener) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.server, c.socket
+}
+
+func (c *controlServer) stopListening() {
+	if _, socket := c.current(); socket != nil {
+		_ = socket.Close() // it may be closed already
+	}
+}
+
+// hangUp ends the commands under way, which then ask again.
+func (c *controlServer) hangUp() {
+	if server, _ := c.current(); server != nil {
+		_ = server.Close() // the keeper has the socket
+	}
+}
+
+// drain gives those who wait the time to get their answer.
+func (c *controlServer) drain() {
+	ctx, cancel := context.WithTimeout(context.Background(), control.AnswerTimeout)
+	defer cancel()
+	if server, _ := c.current(); server != nil {
+		_ = server.Shutdown(ctx) // the listener is closed already
+	}
+}
+
+func (d *daemon) keptListener(name string) (net.Listener, error) {
+	file, err := d.link.File(name)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close() //nolint:errcheck // the listener has its own descriptor
+	return net.FileListener(file)
+}
+
+func (d *daemon) listenForMetrics() error {
+	if d.config.Metrics == "" {
+		return nil
+	}
+	socket, err := net.Listen("tcp", d.config.Metrics)
+	if err != nil {
 		return failure.WithHint(fmt.Errorf("cannot serve metrics: %w", err), "give --metrics a free port on an address of this host")
 	}
-	d.status.Metrics = d.metricsSocket.Addr().String()
-	d.metrics = &metrics.Registry{Info: metrics.Info{
+	defer socket.Close() //nolint:errcheck // the keeper has it
+	d.status.Metrics = socket.Addr().String()
+	return d.link.Keep(keptMetrics, socket.(*net.TCPListener))
+}
+
+func (d *daemon) newRegistry() *metrics.Registry {
+	return &metrics.Registry{Info: metrics.Info{
 		Version: d.config.Version, Volume: d.firstKeys.Volume().String(), Cipher: d.status.Cipher.String(),
 		Store: d.store.Path(), MountPoint: d.status.MountPoint, Started: d.status.Started,
 	}}
-	return nil
 }
 
-func (d *daemon) serveHTTP() {
-	d.rekey = &rekey.Engine{
-		Store: d.store, Tree: d.server.Tree(), Log: d.log,
-		Keyring: d.status.Keyring, Keep: d.keyring.Keep, Mounted: true, ReadOnly: d.config.ReadOnly,
-	}
-	d.controlServer.Handler = d.controlRoutes()
-	go d.serveOn(&d.controlServer, d.controlSocket)
-	if d.metricsSocket == nil {
+func (d *daemon) serveMetrics() {
+	if d.metrics == nil {
 		return
+	}
+	socket, err := d.keptListener(keptMetrics)
+	if err != nil {
+		d.log.Error("cannot serve metrics", "error", err)
+		return
+	}
+	d.metrics.Restarts = func() metrics.Restarts {
+		return metrics.Restarts{Crashes: d.link.Restarts(), Reloads: d.status.Reloads, UncleanStart: d.status.UncleanStart}
 	}
 	d.metrics.Rekey = func() metrics.Rekey { return metrics.Rekey(d.rekey.Progress()) }
 	d.metrics.Volume = d.volumeGauges()
@@ -84,7 +160,7 @@ func (d *daemon) serveHTTP() {
 		Handler: mux, ReadTimeout: 10 * time.Second, WriteTimeout: 3 * healthTimeout, MaxHeaderBytes: 8 << 10,
 		ConnState: limitConnections(maxMetricsConnections),
 	}
-	go d.serveOn(&d.metricsServer, d.metricsSocket)
+	go d.serveOn(&d.metricsServer, socket)
 }
 
 func (d *daemon) serveOn(server *http.Server, socket net.Listener) {
@@ -106,11 +182,4 @@ func limitConnections(limit int64) func(net.Conn, http.ConnState) {
 			open.Add(-1)
 		}
 	}
-}
-
-// stopControl gives those who wait the time to get their answer.
-func (d *daemon) stopControl() {
-	ctx, cancel := context.WithTimeout(context.Background(), control.AnswerTimeout)
-	defer cancel()
-	_ = d.controlServer.Shutdown(ctx) // the listener is closed already
 }

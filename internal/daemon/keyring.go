@@ -9,11 +9,15 @@ import (
 	"github.com/tdefs/tdefs/keys"
 )
 
-// guardKeyring starts the watch over the keyring, which release ends.
+// guardKeyring starts the watch over the keyring, which finish ends.
 func (d *daemon) guardKeyring(set *keys.Set) {
+	memory, err := d.link.Memory("keyring")
+	if err != nil {
+		d.log.Warn("the copy of the keyring would not outlive this process", "error", err)
+	}
 	d.keyring = keyguard.Start(keyguard.Config{
 		Store: d.store, Keyring: d.status.Keyring, Volume: set.Volume(), Generation: set.Current(),
-		ReadOnly: d.config.ReadOnly, Log: d.log,
+		Memory: memory, ReadOnly: d.config.ReadOnly, Log: d.log,
 	})
 }
 

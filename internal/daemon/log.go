@@ -51,6 +51,11 @@ func (d *daemon) openLog() error {
 		}
 		out, d.status.LogFile = d.logFile, d.config.LogFile
 	}
+	d.logTo(out)
+	return nil
+}
+
+func (d *daemon) logTo(out io.Writer) {
 	options := &slog.HandlerOptions{Level: d.config.LogLevel}
 	if d.config.LogJSON {
 		d.log = slog.New(slog.NewJSONHandler(escape.JSON(out), options))
@@ -58,7 +63,19 @@ func (d *daemon) openLog() error {
 		d.log = slog.New(slog.NewTextHandler(out, options))
 	}
 	slog.SetDefault(d.log) // for the libraries
-	return nil
+}
+
+// reopenLog is openLog in a later process of the mount. After an error, it logs
+// to standard error.
+func (d *daemon) reopenLog() (err error) {
+	if d.status.LogFile != "" {
+		if d.logFile, err = logfile.Open(d.status.LogFile, logLimit); d.logFile != nil {
+			d.logTo(d.logFile)
+			return nil
+		}
+	}
+	d.logTo(os.Stderr)
+	return err
 }
 
 func (d *daemon) openLogFile(path string) (err error) {

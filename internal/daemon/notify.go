@@ -10,18 +10,26 @@ import (
 )
 
 // NotifyReady tells systemd, if it is listening, that this process is ready.
-func NotifyReady() error { return notify("READY=1\n") }
+func NotifyReady() error { return notify(notifySocket(), "READY=1\n") }
 
 // NotifyMounted tells systemd, if it is listening, that the mount answers and
-// which process serves it.
+// which process keeps it.
 func NotifyMounted(status control.Status) error {
 	// Quoted, because a newline in the path would start another assignment.
-	return notify(fmt.Sprintf("READY=1\nMAINPID=%d\nSTATUS=Mounted at %q\n", status.PID, status.MountPoint))
+	return notify(notifySocket(), fmt.Sprintf("READY=1\nMAINPID=%d\nSTATUS=Mounted at %q\n", status.KeeperPID, status.MountPoint))
 }
 
+// notifyNewKeeper makes a keeper the main process of the unit, if the mount is one.
+func (d *daemon) notifyNewKeeper(pid int) {
+	if err := notify(string(d.link.Value(keptNotify)), fmt.Sprintf("MAINPID=%d\n", pid)); err != nil {
+		d.log.Warn("systemd does not know the new keeper", "error", err)
+	}
+}
+
+func notifySocket() string { return os.Getenv("NOTIFY_SOCKET") }
+
 // notify speaks the protocol of sd_notify(3).
-func notify(message string) error {
-	socket := os.Getenv("NOTIFY_SOCKET")
+func notify(socket, message string) error {
 	if socket == "" {
 		return nil
 	}

@@ -109,7 +109,7 @@ func TestOneVolumesDeathIsItsOwn(t *testing.T) {
 	dies, lives := p.mount("dies", "old"), p.mount("lives", "a")
 	writeRow(t, dies)
 
-	testenv.Must(t, syscall.Kill(p.daemonPid("dies"), syscall.SIGKILL))
+	testenv.KillDaemon(t, p.daemonPid("dies"))
 	testenv.Eventually(t, "the death to show", func() bool { return p.status("dies")["state"] == "dead" })
 	equal(t, "a dead volume's path", p.do("Path", request{Name: "dies"}).Mountpoint, "")
 	writeRow(t, lives)

@@ -57,8 +57,12 @@ func (s *Successor) prepare() (message, error) {
 	return s.socket.receive()
 }
 
-// Dismiss ends the successor.
+// Dismiss ends the successor, unless that has been done.
 func (s *Successor) Dismiss() Exit {
+	if s.socket == nil {
+		return Exit{}
+	}
+	defer func() { s.socket = nil }()
 	_ = unix.Kill(s.pid, unix.SIGKILL) // it is a child that has not been reaped
 	s.socket.close()
 	return reap(s.pid)

@@ -101,18 +101,26 @@ func readResult(body io.Reader, status Status) error {
 	}
 	// Its end of this connection keeps the store's own file system busy, which
 	// the caller may want to unmount next.
-	if pidfd, err := unix.PidfdOpen(status.PID, 0); err == nil {
-		deadline := time.Now().Add(LingerTimeout)
-		for again := true; again && time.Now().Before(deadline); {
-			_, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(LingerTimeout.Milliseconds()))
-			again = errors.Is(err, unix.EINTR)
-		}
-		_ = unix.Close(pidfd)
-	}
+	awaitExit(status.PID)
+	awaitExit(status.KeeperPID)
 	if err := result.Err(); err != nil {
 		return fmt.Errorf("unmounted %s, but: %w", status.MountPoint, err)
 	}
 	return nil
+}
+
+// awaitExit waits for a process that is about to end, but not for long.
+func awaitExit(pid int) {
+	pidfd, err := unix.PidfdOpen(pid, 0)
+	if err != nil {
+		return
+	}
+	defer unix.Close(pidfd) //nolint:errcheck // only polled
+	deadline := time.Now().Add(LingerTimeout)
+	for again := true; again && time.Now().Before(deadline); {
+		_, err := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, int(LingerTimeout.Milliseconds()))
+		again = errors.Is(err, unix.EINTR)
+	}
 }
 
 // awaitEnd waits for as long as the daemon is syncing, but not for a mount

@@ -28,7 +28,7 @@ func serve(t *testing.T, l net.Listener) {
 		WriteError(w, failure.New(failure.Busy, "100%% busy").WithHint("wait"))
 	})
 	server := &http.Server{Handler: mux}
-	go server.Serve(l) //nolint:errcheck // it ends with Close
+	go server.Serve(OwnerOnly(l)) //nolint:errcheck // it ends with Close
 	t.Cleanup(func() { testenv.Must(t, server.Close()) })
 }
 

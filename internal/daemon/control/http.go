@@ -11,6 +11,8 @@ import (
 	"net/url"
 	"os"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/tdefs/tdefs/internal/failure"
 )
 
@@ -33,7 +35,7 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader) (i
 	if err != nil {
 		return nil, err
 	}
-	response, err := c.http.Do(request)
+	response, err := c.send(request)
 	if errors.Is(err, ErrNoDaemon) {
 		return nil, ErrNoDaemon
 	} else if urlErr, ok := errors.AsType[*url.Error](err); ok {
@@ -50,6 +52,30 @@ func (c *Client) Do(ctx context.Context, method, path string, body io.Reader) (i
 		return nil, fmt.Errorf("the daemon answered %s %s with %s", method, path, response.Status)
 	}
 	return nil, remote.Err()
+}
+
+// maxAttempts bounds the servers that one request may meet.
+const maxAttempts = 5
+
+// send asks again if the server was replaced before it answered, unless the
+// request is a POST, which may not be safe to repeat.
+func (c *Client) send(request *http.Request) (*http.Response, error) {
+	for attempt := 1; ; attempt++ {
+		response, err := c.http.Do(request)
+		if !IsHangUp(err) || request.Method == http.MethodPost || attempt == maxAttempts {
+			return response, err
+		}
+		if request.GetBody != nil {
+			if request.Body, err = request.GetBody(); err != nil {
+				return nil, err
+			}
+		}
+	}
+}
+
+// IsHangUp reports whether err is that of a connection that the server closed or died with.
+func IsHangUp(err error) bool {
+	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, unix.ECONNRESET) || errors.Is(err, unix.EPIPE)
 }
 
 // Get fetches the JSON document at path.

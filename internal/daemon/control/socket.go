@@ -31,46 +31,66 @@ func socketPath(store *os.File) string {
 
 func abstractName(st *unix.Stat_t) string { return fmt.Sprintf("@tdefs/%d/%d", st.Dev, st.Ino) }
 
+// Socket is a control socket that has just been opened. Closing it leaves its
+// name in the store, since other processes may have it too.
+type Socket struct {
+	*net.UnixListener
+	// FoundStale is set if a dead daemon's socket was in the store.
+	FoundStale bool
+	// FileError says why a store that may be written did not get the socket.
+	FileError error
+}
+
 // Listen opens the control socket of a store, given its top directory. The
-// caller must hold the store's lock until it has closed the listener.
-func Listen(store *os.File, readOnly bool) (net.Listener, error) {
+// caller must hold the store's lock until it has closed the socket and called
+// Remove, and must accept connections only through OwnerOnly.
+func Listen(store *os.File, readOnly bool) (s Socket, err error) {
 	var st unix.Stat_t
 	if err := unix.Fstat(int(store.Fd()), &st); err != nil {
-		return nil, err
+		return s, err
 	}
 	if !readOnly {
 		// The lock shows that a socket found here is a dead daemon's.
-		_ = unix.Unlinkat(int(store.Fd()), SocketName, 0)
-		if l, err := net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(store)}); err == nil {
+		s.FoundStale = unix.Unlinkat(int(store.Fd()), SocketName, 0) == nil
+		if s.UnixListener, s.FileError = net.ListenUnix("unix", &net.UnixAddr{Name: socketPath(store)}); s.FileError == nil {
+			s.SetUnlinkOnClose(false)
 			// Accept is what keeps others out; the mode only tells them sooner.
 			_ = unix.Fchmodat(int(store.Fd()), SocketName, 0o600, unix.AT_SYMLINK_NOFOLLOW)
-			return ownerListener{l}, nil
+			return s, nil
 		}
 	}
-	l, err := net.ListenUnix("unix", &net.UnixAddr{Name: abstractName(&st)})
-	if err != nil {
-		return nil, fmt.Errorf("cannot open the control socket: %w", err)
+	if s.UnixListener, err = net.ListenUnix("unix", &net.UnixAddr{Name: abstractName(&st)}); err != nil {
+		return s, fmt.Errorf("cannot open the control socket: %w", err)
 	}
-	return ownerListener{l}, nil
+	return s, nil
 }
 
+// Remove takes the socket's name out of the store, which marks a clean end.
+func Remove(store *os.File) {
+	_ = unix.Unlinkat(int(store.Fd()), SocketName, 0) // it may have had an abstract name
+}
+
+// OwnerOnly wraps a control socket. It admits those whom the file's mode does,
+// so an abstract name, which has no mode, admits no one else.
+func OwnerOnly(socket net.Listener) net.Listener { return ownerListener{socket} }
+
 // ownerListener hangs up on everyone but this process's user and root.
-type ownerListener struct{ *net.UnixListener }
+type ownerListener struct{ net.Listener }
 
 func (l ownerListener) Accept() (net.Conn, error) {
 	for {
-		conn, err := l.AcceptUnix()
+		conn, err := l.Listener.Accept()
 		if err != nil {
 			return nil, err
 		}
-		if uid, err := peerUID(conn); err == nil && (uid == 0 || uid == os.Geteuid()) {
+		if uid, err := peerUID(conn.(*net.UnixConn)); err == nil && (uid == 0 || uid == os.Geteuid()) {
 			return conn, nil
 		}
 		_ = conn.Close()
 	}
 }
 
-func dial(ctx context.Context, store *os.File) (net.Conn, error) {
+func dial(ctx context.Context, store *os.File) (*net.UnixConn, error) {
 	var st, socket unix.Stat_t
 	if err := unix.Fstat(int(store.Fd()), &st); err != nil {
 		return nil, err

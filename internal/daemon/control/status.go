@@ -12,7 +12,8 @@ import (
 
 // Status is what a daemon says about itself.
 type Status struct {
-	PID        int                   `json:"pid"`
+	PID        int                   `json:"pid"`        // of the server
+	KeeperPID  int                   `json:"keeper_pid"` // 0 while it is being replaced
 	Version    string                `json:"version"`
 	Started    time.Time             `json:"started"`
 	MountPoint string                `json:"mount_point"`
@@ -25,6 +26,11 @@ type Status struct {
 	Metrics    string                `json:"metrics,omitempty"` // the address listened on
 	Guard      mount.Guard           `json:"immutable_flag"`
 	Hardening  harden.Report         `json:"hardening"`
+	// Restarts counts the servers and keepers that died and were replaced.
+	Restarts int `json:"restarts"`
+	Reloads  int `json:"reloads"`
+	// UncleanStart is set if the store's last mount ended without an unmount.
+	UncleanStart bool `json:"unclean_start"`
 	// Warnings are what went wrong at the start without preventing the mount.
 	Warnings []string `json:"warnings,omitempty"`
 	// KeyringAlarm is set while the keyring is missing or damaged.

@@ -27,8 +27,9 @@ const errnoCount = 256
 type Registry struct {
 	Info Info
 	// These are called at each scrape, unless nil.
-	Rekey  func() Rekey
-	Volume func() Volume
+	Rekey    func() Rekey
+	Volume   func() Volume
+	Restarts func() Restarts
 
 	operations              [operationCount]operationCounters
 	readBytes, writtenBytes atomic.Uint64

@@ -15,6 +15,7 @@ type Volume struct {
 }
 
 func (r *Registry) printVolume(p *page) {
+	r.printRestarts(p)
 	if r.Volume == nil {
 		return
 	}

@@ -87,7 +87,17 @@ func TestOrdinaryUser(t *testing.T) {
 	user(0, mount...)
 	_, pid, _ := strings.Cut(user(0, tdefs, "status", store), "pid ")
 	pid, _, _ = strings.Cut(pid, ",")
-	user(0, "sh", "-c", `kill -KILL "$0"; flock "$1" true`, pid, store)
+	server, err := strconv.Atoi(pid)
+	testenv.Must(t, err)
+	// An ordinary user's mount is reloaded and restarted like root's.
+	testenv.KillProcess(t, server)
+	user(0, "cmp", key, point+"/file")
+	user(0, tdefs, "reload", point)
+	_, pid, _ = strings.Cut(user(0, tdefs, "status", store), "pid ")
+	pid, _, _ = strings.Cut(pid, ",")
+	server, err = strconv.Atoi(pid)
+	testenv.Must(t, err)
+	testenv.KillDaemon(t, server)
 	user(0, tdefs, "run", "--key-file", key, store, point, "--", "cmp", key, point+"/file")
 
 	// Root may unmount what it may not enter.

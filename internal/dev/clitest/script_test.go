@@ -52,7 +52,7 @@ func TestScripts(t *testing.T) {
 			)
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"exits": exits, "eventually": eventually, "daemon": findDaemon, "signal": signalDaemon,
+			"exits": exits, "eventually": eventually, "daemon": findDaemon, "signal": signalDaemon, "killgroup": killGroup,
 			"get": get, "disk": disk, "cutpower": cutPower, "json": jsonField,
 		},
 	})
@@ -81,12 +81,13 @@ func eventually(ts *testscript.TestScript, negated bool, args []string) {
 	}
 }
 
-// daemon PATH sets $PID and $METRICS to those of a volume's daemon.
+// daemon PATH sets $PID, $KEEPER and $METRICS to those of a volume's daemon.
 func findDaemon(ts *testscript.TestScript, _ bool, args []string) {
 	ts.Check(ts.Exec("tdefs", "status", "--quick", "--json", args[0]))
 	var report struct {
 		Daemon struct {
 			PID     int
+			Keeper  int `json:"keeper_pid"`
 			Metrics string
 		}
 	}
@@ -95,6 +96,7 @@ func findDaemon(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Fatalf("no daemon")
 	}
 	ts.Setenv("PID", strconv.Itoa(report.Daemon.PID))
+	ts.Setenv("KEEPER", strconv.Itoa(report.Daemon.Keeper))
 	ts.Setenv("METRICS", report.Daemon.Metrics)
 }
 
@@ -112,6 +114,13 @@ func signalDaemon(ts *testscript.TestScript, _ bool, args []string) {
 			return
 		}
 	}
+}
+
+// killgroup PID kills all processes of a background daemon, given one of them.
+func killGroup(ts *testscript.TestScript, _ bool, args []string) {
+	pid, err := strconv.Atoi(args[0])
+	ts.Check(err)
+	ts.Check(testenv.KillGroupOf(pid))
 }
 
 // get PATH STATUS asks $METRICS until it answers with that status, and prints the body.

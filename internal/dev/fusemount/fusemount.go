@@ -10,12 +10,14 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 // timeout is long because the machine may be busy.
@@ -76,10 +78,35 @@ func Answers(point string) bool {
 // Kill ends a daemon from Start, and the rest of its process group, with
 // SIGKILL. The dead mount stays.
 func Kill(daemon *child.Process) error {
-	if daemon.Running() {
-		_ = syscall.Kill(-daemon.Pid(), syscall.SIGKILL) // it may have just ended
+	return errors.Join(KillGroup(daemon.Pid()), daemon.Kill())
+}
+
+// KillGroup ends a process group with SIGKILL, and waits until its processes have
+// closed their files. A group's number is not used again while it has a process.
+func KillGroup(group int) error {
+	for deadline := time.Now().Add(timeout); groupLives(group); time.Sleep(time.Millisecond) {
+		if time.Now().After(deadline) {
+			return fmt.Errorf("the process group %d does not end", group)
+		}
+		_ = syscall.Kill(-group, syscall.SIGKILL) // it may have just ended
 	}
-	return daemon.Kill()
+	return nil
+}
+
+// groupLives does not count zombies, which an init may be slow to collect.
+func groupLives(group int) bool {
+	return slices.ContainsFunc(proc.IDs(), func(pid int) bool {
+		if found, err := unix.Getpgid(pid); err != nil || found != group {
+			return false
+		}
+		pidfd, err := unix.PidfdOpen(pid, 0)
+		if err != nil {
+			return false
+		}
+		defer unix.Close(pidfd) //nolint:errcheck // only polled
+		ended, _ := unix.Poll([]unix.PollFd{{Fd: int32(pidfd), Events: unix.POLLIN}}, 0)
+		return ended <= 0
+	})
 }
 
 // Detach removes the mount on point, dead or busy, if there is one.

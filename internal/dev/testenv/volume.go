@@ -97,7 +97,7 @@ func (v *Volume) Mount(flags ...string) {
 	}
 	args := slices.Concat([]string{"mount", "--foreground", "--key-file", v.KeyFile}, flags, []string{v.Store, v.Dir})
 	var err error
-	v.daemon, err = fusemount.Start(context.Background(), exec.Command(v.Binary, args...), v.Dir, v.logFile, syscall.SIGKILL)
+	v.daemon, err = fusemount.Start(context.Background(), exec.Command(v.Binary, args...), v.Dir, v.logFile, syscall.SIGTERM)
 	Must(v.t, err)
 }
 
@@ -128,15 +128,15 @@ func (v *Volume) Wait() error {
 	return err
 }
 
-// Kill ends the daemon with SIGKILL. The dead mount stays, for Mount to clear.
+// Kill ends all of the daemon's processes with SIGKILL. The dead mount stays, for Mount to clear.
 func (v *Volume) Kill() {
 	v.t.Helper()
 	Must(v.t, fusemount.Kill(v.daemon))
 	v.daemon = nil
 }
 
-// Pid returns the process id of the running daemon.
-func (v *Volume) Pid() int { return v.daemon.Pid() }
+// Pid returns the process id of the server.
+func (v *Volume) Pid() int { return v.Daemon().PID }
 
 // Log returns all that the volume's daemons have printed.
 func (v *Volume) Log() string {

@@ -26,6 +26,8 @@ type Engine struct {
 	Keyring string
 	// Keep, if set, is given the keyring before any file is written under its keys.
 	Keep func(*keys.Keyring)
+	// Adopted, if set, is given the keys before any file is written under them.
+	Adopted func(*keys.Set)
 	// Mounted says that the tree has other users.
 	Mounted  bool
 	ReadOnly bool
@@ -73,6 +75,9 @@ func (e *Engine) Adopt(_ context.Context, set *keys.Set, pruned []keys.ID) error
 	}
 	if e.Keep != nil {
 		e.Keep(own)
+	}
+	if e.Adopted != nil {
+		e.Adopted(merged)
 	}
 	e.Tree.SetKeys(merged)
 	e.earlier = append(e.earlier, old, set)

@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strconv"
 	"time"
@@ -18,6 +17,8 @@ import (
 
 const (
 	maxKeysRequest = 1 << 20
+	// maxFruitlessServers is how many in a row may end before a re-key has finished a file.
+	maxFruitlessServers = 20
 	// stalledClient is how long a suspended command may leave its progress unread.
 	stalledClient = 10 * time.Second
 )
@@ -116,7 +117,37 @@ func (r remote) Usage(ctx context.Context) (Usage, error) {
 	return control.Get[Usage](ctx, r.client, "/usage")
 }
 
+// Rekey asks each new server of the mount to go on, as long as they make headway.
 func (r remote) Rekey(ctx context.Context, rate int64, report func(Progress)) (Result, error) {
+	mount, err := control.Get[control.Status](ctx, r.client, "/status")
+	if err != nil {
+		return Result{}, err
+	}
+	var earlier Progress
+	for fruitless := 0; fruitless < maxFruitlessServers; fruitless++ {
+		var last Progress
+		result, err := r.rekeyOnce(ctx, rate, func(p Progress) {
+			last = p
+			p.Files, p.TotalFiles = p.Files+earlier.Files, p.TotalFiles+earlier.Files
+			p.Bytes, p.TotalBytes = p.Bytes+earlier.Bytes, p.TotalBytes+earlier.Bytes
+			report(p)
+		})
+		if !control.IsHangUp(err) {
+			result.Files, result.Bytes = result.Files+earlier.Files, result.Bytes+earlier.Bytes
+			return result, err
+		}
+		if now, err := control.Get[control.Status](ctx, r.client, "/status"); err != nil || !now.Started.Equal(mount.Started) {
+			break
+		}
+		earlier.Files, earlier.Bytes = earlier.Files+last.Files, earlier.Bytes+last.Bytes
+		if last.Files > 0 {
+			fruitless = -1
+		}
+	}
+	return Result{}, failure.New(failure.Failed, "the daemon ended before the re-key did").WithHint(hintContinue)
+}
+
+func (r remote) rekeyOnce(ctx context.Context, rate int64, report func(Progress)) (Result, error) {
 	body, err := r.client.Do(ctx, http.MethodPost, fmt.Sprintf("/rekey?rate=%d", rate), nil)
 	if err != nil {
 		return Result{}, err
@@ -127,8 +158,6 @@ func (r remote) Rekey(ctx context.Context, rate int64, report func(Progress)) (R
 		switch err := events.Decode(&ev); {
 		case ctx.Err() != nil:
 			return Result{}, context.Cause(ctx)
-		case errors.Is(err, io.EOF), errors.Is(err, io.ErrUnexpectedEOF):
-			return Result{}, failure.New(failure.Failed, "the daemon ended before the re-key did").WithHint(hintContinue)
 		case err != nil:
 			return Result{}, failure.WithHint(fmt.Errorf("lost the daemon: %w", err), hintContinue)
 		case ev.Result != nil:
