@@ -10,6 +10,9 @@ import (
 // Daemon is part of what "tdefs status" says of the process that serves a mount.
 type Daemon struct {
 	PID           int   `json:"pid"`
+	KeeperPID     int   `json:"keeper_pid"`
+	Restarts      int   `json:"restarts"`
+	Reloads       int   `json:"reloads"`
 	DirectRead    int64 `json:"direct_read_bytes"`
 	DirectWritten int64 `json:"direct_written_bytes"`
 }

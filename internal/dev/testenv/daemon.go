@@ -1,7 +1,6 @@
 package testenv
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"testing"
@@ -11,26 +10,13 @@ import (
 	"github.com/tdefs/tdefs/internal/dev/fusemount"
 )
 
-// Daemon is part of what tdefs status says about a mount's processes.
-type Daemon struct {
-	PID       int `json:"pid"`
-	KeeperPID int `json:"keeper_pid"`
-	Restarts  int `json:"restarts"`
-	Reloads   int `json:"reloads"`
-}
-
-// Daemon asks the mounted volume. It waits for a server that is being replaced.
-func (v *Volume) Daemon() Daemon {
+// Daemon asks the mounted volume about its processes. It waits for a server that
+// is being replaced.
+func (v *Volume) Daemon() fusemount.Daemon {
 	v.t.Helper()
-	var report struct{ Daemon Daemon }
-	Eventually(v.t, "the status of "+v.Store, func() bool {
-		r := Try(v.t, v.Binary, "status", "--quick", "--json", v.Store)
-		return json.Unmarshal([]byte(r.Stdout), &report) == nil && report.Daemon.PID != 0 || !fusemount.Answers(v.Dir)
-	})
-	if report.Daemon.PID == 0 {
-		v.t.Fatalf("no daemon serves %s", v.Store)
-	}
-	return report.Daemon
+	daemon, err := fusemount.Status(v.Binary, v.Dir)
+	Must(v.t, err)
+	return daemon
 }
 
 // KillProcess ends one process with SIGKILL, and waits until it is gone.
