@@ -2,7 +2,7 @@
 # Installs what the tests need on Debian. It does nothing when all is there.
 #
 #   scripts/setup.sh         everything
-#   scripts/setup.sh demo    only FUSE and PostgreSQL
+#   scripts/setup.sh demo    only FUSE, PostgreSQL and a C compiler
 #
 # PostgreSQL 18, Vault, gocryptfs, Compose, Kubernetes and golangci-lint come from
 # conda-forge. Without micromamba they are left out and their tests skip,
@@ -11,10 +11,10 @@ set -euo pipefail
 # shellcheck source=scripts/env.sh
 . "$(dirname "$0")/env.sh"
 
-debian=(fuse3 postgresql)
+debian=(fuse3 postgresql gcc libc6-dev)
 if [ "${1:-}" != demo ]; then
 	debian+=(
-		e2fsprogs xfsprogs btrfs-progs rsync pgbackrest openssl gcc libc6-dev qemu-user-static
+		e2fsprogs xfsprogs btrfs-progs rsync pgbackrest openssl qemu-user-static
 		fio stress-ng sqlite3 redis-server mariadb-server-core mariadb-client-core
 		cppcheck musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 		docker.io podman
