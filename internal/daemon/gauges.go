@@ -40,6 +40,14 @@ func (d *daemon) volumeGauges() func() metrics.Volume {
 	retired := &census{scan: d.countRetired}
 	return func() (v metrics.Volume) {
 		v.Space, _ = disk.SpaceOf(d.store.Data()) // the health check reports a failure
+		v.KeyringOK = d.keyring.Alarm() == nil
+		if keyring := d.keyring.Newest(); keyring != nil {
+			for _, generation := range keyring.Generations() {
+				if generation.Current {
+					v.KeyCreated = generation.Created
+				}
+			}
+		}
 		if set := d.server.Tree().Keys(); len(set.Generations()) == 1 {
 			v.RetiredFiles = new(int64)
 		} else {

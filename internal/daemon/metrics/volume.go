@@ -10,6 +10,7 @@ import (
 // nil, and is left out of the page.
 type Volume struct {
 	Space        disk.Space
+	KeyringOK    bool
 	KeyCreated   time.Time // of the current generation
 	RetiredFiles *int64
 }
@@ -28,6 +29,11 @@ func (r *Registry) printVolume(p *page) {
 		p.single("tdefs_store_inodes", "gauge", "Inodes of the store's file system.", v.Space.Inodes)
 		p.single("tdefs_store_free_inodes", "gauge", "Free inodes on the store's file system.", v.Space.FreeInodes)
 	}
+	var keyringOK int64
+	if v.KeyringOK {
+		keyringOK = 1
+	}
+	p.single("tdefs_keyring_ok", "gauge", "Whether the keyring is present and whole.", keyringOK)
 	if !v.KeyCreated.IsZero() {
 		p.single("tdefs_key_age_seconds", "gauge", "Time since the current key generation was made.", int64(time.Since(v.KeyCreated).Seconds()))
 	}
