@@ -96,6 +96,7 @@ scope: test
 name: %[1]s
 restapi: {listen: "%[2]s", connect_address: "%[2]s"}
 etcd3: {host: "%[3]s"}
+watchdog: {mode: "off"}
 bootstrap:
   dcs: {postgresql: {use_pg_rewind: true}}
 postgresql:
