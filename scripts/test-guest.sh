@@ -8,7 +8,8 @@
 # By default: every scenario on both kernels, with results in .cache/guest.
 # DIR/summary gains a line as each scenario ends; DIR/KERNEL holds each one's
 # log, console, journal and output. A scenario is a Go test named TestGuestNAME,
-# in a file with the build tag "guest".
+# in a file with the build tag "guest". On a busy host, TDEFS_GUEST_CPUS=1 is
+# faster than two processors that wait for each other.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 . "$(dirname "$0")/env.sh"

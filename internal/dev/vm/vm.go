@@ -32,7 +32,7 @@ const (
 
 // commandLine leaves out the checks and drivers that only slow an emulated boot.
 const commandLine = "root=/dev/vda rw console=ttyS0 loglevel=7 panic=-1 mitigations=off cryptomgr.notests " +
-	"modprobe.blacklist=kvm_amd,ccp,acpi_cpufreq,powernow_k8,ata_piix,ata_generic,floppy,pcspkr,psmouse,serio_raw,i2c_piix4,aesni_intel"
+	"modprobe.blacklist=acpi_cpufreq,ata_piix,ata_generic,floppy,pcspkr,psmouse,serio_raw,i2c_piix4,aesni_intel"
 
 // Options describes a machine.
 type Options struct {
@@ -135,8 +135,8 @@ func (g *Guest) arguments() []string {
 	}
 	args := []string{
 		"-nodefaults", "-display", "none", "-no-reboot",
-		// qemu 7.2 computes the upper half of a VAES instruction wrongly.
-		"-accel", "tcg,thread=multi", "-cpu", "max,-vaes,-la57", "-smp", "2",
+		// It has AES-NI, and none of the wide vectors that are slow to emulate.
+		"-accel", "tcg,thread=multi", "-cpu", "Westmere", "-smp", cmp.Or(os.Getenv("TDEFS_GUEST_CPUS"), "2"),
 		"-m", strconv.Itoa(cmp.Or(g.options.MemoryMiB, 2048)),
 		"-kernel", image("vmlinuz-" + g.Kernel), "-initrd", image("initrd-" + g.Kernel),
 		"-append", commandLine,
