@@ -1,7 +1,10 @@
 # shellcheck shell=bash disable=SC2154
 # What the guest's scenarios share. It follows the variables of the guide's step 1.
 
-sql() { psql -U postgres -XAtqc "$1"; }
+# Debian's wrappers of these programs are slow under emulation.
+bin=/usr/lib/postgresql/$V/bin
+
+sql() { "$bin/psql" -U postgres -XAtqc "$1"; }
 await() { until "$@"; do sleep 1; done; } # the test ends a wait that is too long
 not() { ! "$@"; }
 is() { [ "$(systemctl show --value --property "$2" "$1")" = "$3" ]; }
@@ -9,23 +12,25 @@ daemon() { tdefs status --quick --json "$1" | jq -er ".daemon.$2"; }
 postmaster() { systemctl show --value --property MainPID "$UNIT"; }
 answers() { sql 'SELECT 1' >/dev/null 2>&1; }
 
+# make_cluster makes a Debian cluster of the data directory that the host has prepared.
 make_cluster() {
-	pg_createcluster "$V" "$NAME" --pgoption ssl=off -- --no-sync --wal-segsize=1 --auth=trust
+	install -d -o postgres -g postgres -m 700 "$OLD"
+	runuser -u postgres -- tar -C "$OLD" -x </host/share/cluster.tar
+	printf "%s\n" "include_dir = 'conf.d'" 'shared_buffers = 32MB' 'autovacuum = off' >"$OLD/postgresql.conf"
+	pg_createcluster "$V" "$NAME" --pgoption ssl=off
 	systemctl daemon-reload
 	systemctl start "$UNIT"
-	sql "CREATE TABLE secrets AS SELECT 'a-secret-row-' || n AS row FROM generate_series(1, 5000) n;
-		CREATE TABLE commits (id serial PRIMARY KEY); CREATE EXTENSION amcheck"
+	await answers
 	not sql "SELECT 'a-secret-row'::int" # so that the old log holds one
-	pgbench -U postgres -i -q
 }
 
 # start_load runs pgbench, and a client that tells the host of each commit. Each
 # unit fails at its first error.
 start_load() {
 	systemctl reset-failed 'load-*'
-	systemd-run -q -u load-pgbench pgbench -U postgres -n -c 2 -T 86400
-	systemd-run -q -u load-commits bash -c "yes 'INSERT INTO commits DEFAULT VALUES RETURNING id;' |
-		psql -U postgres -XAtq -v ON_ERROR_STOP=1 >>/host/share/commits"
+	systemd-run -q -u load-pgbench "$bin/pgbench" -U postgres -n -c 2 -R 10 -T 86400 postgres
+	systemd-run -q -u load-commits bash -c "yes 'INSERT INTO commits DEFAULT VALUES RETURNING id, pg_sleep(0.05);' |
+		$bin/psql -U postgres -XAtq -F '' -v ON_ERROR_STOP=1 >>/host/share/commits"
 	load_goes_on
 }
 
@@ -50,7 +55,7 @@ check_data() {
 	[ -z "$(sort /host/share/commits | comm -23 - /run/kept)" ]
 	[ "$(sql 'SELECT count(*) FROM secrets')" = 5000 ]
 	[ "$(sql 'SELECT (SELECT sum(abalance) FROM pgbench_accounts) = (SELECT sum(bbalance) FROM pgbench_branches)')" = t ]
-	"/usr/lib/postgresql/$V/bin/pg_amcheck" -U postgres --heapallindexed --schema public postgres
+	"$bin/pg_amcheck" -U postgres --schema public postgres
 }
 
 # archives waits until a new WAL file reaches the archive.

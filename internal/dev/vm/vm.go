@@ -100,8 +100,8 @@ func (g *Guest) Start() {
 	if err != nil || code != 0 {
 		g.t.Fatalf("cannot mount the host's directories: exit code %d, %v", code, err)
 	}
-	state := g.Try("systemctl is-system-running --wait").Stdout
-	g.t.Logf("Linux %s is %s after %.0f s", g.Kernel, strings.TrimSpace(state), time.Since(began).Seconds())
+	g.Await("systemctl --quiet is-active multi-user.target")
+	g.t.Logf("Linux %s is up after %.0f s", g.Kernel, time.Since(began).Seconds())
 }
 
 // PowerOff shuts the guest down cleanly.
