@@ -16,8 +16,9 @@ answers() { sql 'SELECT 1' >/dev/null 2>&1; }
 make_cluster() {
 	install -d -o postgres -g postgres -m 700 "$OLD"
 	runuser -u postgres -- tar -C "$OLD" -x </host/share/cluster.tar
-	printf "%s\n" "include_dir = 'conf.d'" 'shared_buffers = 32MB' 'autovacuum = off' >"$OLD/postgresql.conf"
-	pg_createcluster "$V" "$NAME" --pgoption ssl=off
+	pg_createcluster "$V" "$NAME"
+	mkdir -p "$CONF/conf.d"
+	printf '%s\n' "include_dir = 'conf.d'" 'ssl = off' 'shared_buffers = 32MB' >>"$CONF/postgresql.conf"
 	systemctl daemon-reload
 	systemctl start "$UNIT"
 	await answers
