@@ -16,10 +16,7 @@ answers() { sql 'SELECT 1' >/dev/null 2>&1; }
 make_cluster() {
 	install -d -o postgres -g postgres -m 700 "$OLD"
 	runuser -u postgres -- tar -C "$OLD" -x </host/share/cluster.tar
-	pg_createcluster "$V" "$NAME"
-	mkdir -p "$CONF/conf.d"
-	printf '%s\n' "include_dir = 'conf.d'" 'ssl = off' 'shared_buffers = 32MB' >>"$CONF/postgresql.conf"
-	systemctl daemon-reload
+	pg_createcluster "$V" "$NAME" --no-status --pgoption ssl=off --pgoption shared_buffers=32MB
 	systemctl start "$UNIT"
 	await answers
 	not sql "SELECT 'a-secret-row'::int" # so that the old log holds one
