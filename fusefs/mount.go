@@ -18,6 +18,7 @@ import (
 	"github.com/tdefs/tdefs/internal/fusedev"
 	"github.com/tdefs/tdefs/internal/keeper"
 	"github.com/tdefs/tdefs/internal/lease"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/tree"
 	"github.com/tdefs/tdefs/keys"
 	"golang.org/x/sys/unix"
@@ -36,6 +37,8 @@ type Options struct {
 	// Source is what the mount table shows as the device: the store's path.
 	Source   string
 	ReadOnly bool
+	// Context, if set, is the SELinux label of every file, as with the mount option context=.
+	Context string
 	// Preload lets processes that have loaded libtdefs.so read and write the stored
 	// files themselves. The kernel then caches no plaintext, which slows all others.
 	Preload bool
@@ -80,6 +83,11 @@ func Mount(mountpoint string, o Options) (*Server, error) {
 	}
 	device := fusedev.Options{
 		Source: o.Source, Type: "tdefs", ReadOnly: o.ReadOnly, Protocol: protocol, Predictor: fs, Logger: o.Logger, Keeper: o.Keeper,
+	}
+	if o.Context != "" {
+		if device.Context, err = mount.ParseContext(o.Context); err != nil {
+			return nil, errors.Join(err, t.Close())
+		}
 	}
 	if o.Preload {
 		device.Protocol.ExtraCapabilities |= fuse.CAP_DIRECT_IO_ALLOW_MMAP

@@ -12,6 +12,7 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/daemon/control"
+	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/store"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -41,6 +42,7 @@ func daemonFlags() []cli.Flag {
 	return []cli.Flag{
 		&cli.BoolFlag{Name: "read-only", DisableDefaultText: true, Usage: "refuse writes, and write nothing to the store"},
 		&cli.BoolFlag{Name: "preload", DisableDefaultText: true, Usage: "let programs that 'tdefs preload' starts read and write the store directly"},
+		&cli.StringFlag{Name: "context", Usage: "give every file the SELinux label `CONTEXT`"},
 		&cli.StringFlag{Name: "metrics", Usage: "serve /metrics and /health on `HOST:PORT`"},
 		&cli.StringFlag{Name: "log-file", TakesFile: true, DefaultText: "STORE/" + daemon.LogName, Usage: "keep the log in `FILE`"},
 		&cli.StringFlag{Name: "log-level", Value: "info", Usage: "log from `LEVEL` up: debug, info, warn or error"},
@@ -113,6 +115,11 @@ func isSameFile(a, b string) bool {
 
 func daemonConfig(c *cli.Context) (config daemon.Config, err error) {
 	config = daemon.Config{ReadOnly: c.Bool("read-only"), Preload: c.Bool("preload"), Metrics: c.String("metrics"), Version: Version()}
+	if c.IsSet("context") {
+		if config.Context, err = mount.ParseContext(c.String("context")); err != nil {
+			return config, usageError(c, "--context: %w", err)
+		}
+	}
 	if _, port, err := net.SplitHostPort(config.Metrics); c.IsSet("metrics") && (err != nil || port == "") {
 		return config, usageError(c, "--metrics %q is not HOST:PORT, such as 127.0.0.1:9733", config.Metrics)
 	}

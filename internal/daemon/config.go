@@ -16,6 +16,8 @@ type Config struct {
 	ReadOnly bool
 	// Preload grants leases to processes that have loaded the library.
 	Preload bool
+	// Context is the SELinux label of every file.
+	Context string
 	// Metrics is the HOST:PORT on which to serve metrics and the health check.
 	Metrics string
 	// LogFile defaults to standard error, and for Start to LogName in the store.

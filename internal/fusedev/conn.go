@@ -28,6 +28,8 @@ type Options struct {
 	// Source and Type are what the mount table shows: Source, of type fuse.Type.
 	Source, Type string
 	ReadOnly     bool
+	// Context is the SELinux label of every file. It must hold no quote.
+	Context string
 	// Protocol is what to agree on with the kernel. Its MaxWrite is ignored.
 	Protocol fuse.MountOptions
 	// Predictor may be nil.

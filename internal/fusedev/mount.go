@@ -27,10 +27,21 @@ func mountAsRoot(mountpoint string, o Options) (int, error) {
 	}
 	data := fmt.Sprintf("fd=%d,rootmode=%o,user_id=0,group_id=%d,max_read=%d,default_permissions,allow_other",
 		fd, unix.S_IFDIR, os.Getegid(), maxTransfer)
-	if err := unix.Mount(cmp.Or(o.Source, o.Type), mountpoint, "fuse."+o.Type, flags, data); err != nil {
+	if err := unix.Mount(cmp.Or(o.Source, o.Type), mountpoint, "fuse."+o.Type, flags, data+o.contextOption()); err != nil {
+		if o.Context != "" && errors.Is(err, unix.EINVAL) {
+			err = fmt.Errorf("%w: SELinux is off, or its policy has no label %s", err, o.Context)
+		}
 		return -1, errors.Join(err, unix.Close(fd))
 	}
 	return fd, nil
+}
+
+// contextOption quotes the label, whose level may hold commas.
+func (o Options) contextOption() string {
+	if o.Context == "" {
+		return ""
+	}
+	return `,context="` + o.Context + `"`
 }
 
 // mountAsUser has fusermount3 mount, and send the device back over a socket.
@@ -47,7 +58,7 @@ func mountAsUser(mountpoint string, o Options) (int, error) {
 	if o.ReadOnly {
 		options += ",ro"
 	}
-	cmd := fusermount("-o", options, "--", mountpoint)
+	cmd := fusermount("-o", options+o.contextOption(), "--", mountpoint)
 	cmd.Env, cmd.ExtraFiles = []string{"_FUSE_COMMFD=3"}, []*os.File{theirs}
 	if err := errors.Join(run(cmd), theirs.Close()); err != nil {
 		return -1, err

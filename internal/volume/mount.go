@@ -121,7 +121,7 @@ func (v *Volume) startDaemon(ctx context.Context, key Key, options Options) erro
 	if err := control.Preflight(ctx, store, v.Point); err != nil {
 		return err
 	}
-	config := daemon.Config{Store: v.Store, MountPoint: v.Point, Preload: options.Preload, Version: v.root.Version}
+	config := daemon.Config{Store: v.Store, MountPoint: v.Point, Preload: options.Preload, Context: options.Context, Version: v.root.Version}
 	if v.root.Sized {
 		config.Keyring, config.LogFile = v.KeyringPath(), v.path(daemon.LogName)
 	}
