@@ -4,4 +4,7 @@
 // [Load] reads a [Keyring], which shows only what is public. With a [Secret] it
 // becomes [Unlocked], which can change the keyring and yields the [Set] of keys
 // that files are encrypted under.
+//
+// The package touches only the keyring's file, those beside it whose names start
+// with the same name, and the file that [Keyring.Save] is given.
 package keys

@@ -1,5 +1,6 @@
 // Package restore puts a backup in the place of a volume's keyring, unless that
-// would leave a file without its key.
+// would leave a file without its key. It reads the store's headers, and writes
+// only beside the keyring.
 package restore
 
 import (
