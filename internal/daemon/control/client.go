@@ -8,6 +8,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -76,8 +78,9 @@ func Unmount(ctx context.Context, path string) error {
 	if err != nil || status.Device != m.Device() || status.Closing {
 		return unmountUnattended(ctx, store, m)
 	}
-	if alarm := status.KeyringAlarm; alarm.LastCopy() && status.Keyring == store.KeyringPath() {
-		return fmt.Errorf("unmounting %s would lose the volume: %w", m.Point, alarm.Failure())
+	// A script may have deleted the directory of a temporary --keyring on purpose.
+	if _, err := os.Stat(filepath.Dir(status.Keyring)); err == nil && status.KeyringAlarm.LastCopy() {
+		return fmt.Errorf("unmounting %s would lose the volume: %w", m.Point, status.KeyringAlarm.Failure())
 	}
 	// Before the unmount, or the daemon might be gone with its result.
 	result, err := NewClient(store.Dir()).Do(ctx, http.MethodGet, "/wait", nil)

@@ -3,16 +3,19 @@ package keyguard_test
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/tdefs/tdefs/internal/daemon/control"
 	"github.com/tdefs/tdefs/internal/dev/loopfs"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
+	"github.com/tdefs/tdefs/internal/proc"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
@@ -192,4 +195,25 @@ func TestRenamedStoreIsNoLoss(t *testing.T) {
 		t.Errorf("/health says %s", got)
 	}
 	testenv.Must(t, os.Rename(f.Store+".moved", f.Store))
+}
+
+func TestCopyOutlivesItsServer(t *testing.T) {
+	f := mounted(t, testenv.NewVolume(t), "")
+	// Two changes use both halves of the memory.
+	f.expect(0, "", "key", "rotate", "--key-file", f.KeyFile, f.Store)
+	f.expect(0, "", "key", "add", "--key-file", f.KeyFile, "--name", "later", "--new-key-file", testenv.NewKeyFile(t), f.Store)
+	newest, first := f.read(f.keyring), f.daemon()
+
+	// Stopped, this server cannot be the one that rescues.
+	testenv.Must(t, syscall.Kill(first.PID, syscall.SIGSTOP))
+	testenv.Eventually(t, "the server's stop", func() bool {
+		return strings.Contains(string(f.read(proc.Path(first.PID, "status"))), "stopped")
+	})
+	testenv.Must(t, errors.Join(os.Remove(f.keyring), syscall.Kill(first.PID, syscall.SIGKILL)))
+	f.awaitRescue(newest)
+
+	f.expect(0, "", "reload", f.Dir)
+	testenv.Must(t, os.Remove(f.rescued))
+	f.awaitRescue(newest)
+	f.expect(5, "is missing", "status", f.Dir)
 }
