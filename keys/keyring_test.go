@@ -183,7 +183,7 @@ func FuzzParse(f *testing.F) {
 	u := newKeyring(f, f.TempDir(), alice)
 	f.Add(u.data)
 	f.Fuzz(func(t *testing.T, data []byte) {
-		// Mend the checksum, or no mutation would get as far as a slot.
+		// Correct the checksum, or no mutation would get as far as a slot.
 		if doc, err := parseTree(data); err == nil && doc != nil {
 			var tags struct{ MAC []byte }
 			_ = json.Unmarshal(data, &tags)

@@ -158,14 +158,14 @@ func TestConcurrentUpdatesAllCount(t *testing.T) {
 func TestDurableRunsAfterTheWriteAndUnderTheLock(t *testing.T) {
 	u := newKeyring(t, t.TempDir(), alice)
 	other := mustUnlock(t, u.path, alice)
-	impatient, cancel := context.WithCancel(t.Context())
+	cancelled, cancel := context.WithCancel(t.Context())
 	cancel()
 	handOver := errors.New("the daemon has gone")
 	err := u.Update(t.Context(), addGeneration, func(set *Set) error {
 		if set.Current() == other.Current() || !sameKeys(set, mustUnlock(t, u.path, alice).Set()) {
 			t.Error("the Set is not the new one on disk")
 		}
-		wantError(t, other.Update(impatient, addGeneration, nil), ErrBusy, u.path)
+		wantError(t, other.Update(cancelled, addGeneration, nil), ErrBusy, u.path)
 		return handOver
 	})
 	wantError(t, err, handOver, "")

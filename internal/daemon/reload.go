@@ -72,7 +72,7 @@ func cannotServe(err error) error {
 		err = resultOf(refusal.Result)
 	}
 	return failure.New(failure.Failed, "the new tdefs cannot serve the mount: %w", err).
-		WithHint("the old one still serves it; mend the cause, or stop the database, unmount and mount again")
+		WithHint("the old one still serves it; fix the cause, or stop the database, unmount and mount again")
 }
 
 // whileQuiet calls do at a moment when no request and no job is under way.

@@ -140,7 +140,7 @@ func (n node) rebootWithAWrongKey() {
 		await 'kubectl get events --field-selector reason=FailedMount | grep "wrong secret"'
 		! pgrep -x postgres || exit 1
 		! findmnt -t fuse.tdefs || exit 1`)
-	rows := n.step("mend the Secret", `{ `+strings.Replace(useKey, "KEY", vm.ShareDir+"/pg.key", 1)+`
+	rows := n.step("correct the Secret", `{ `+strings.Replace(useKey, "KEY", vm.ShareDir+"/pg.key", 1)+`
 		await 'sql <<<"select 1"'; } >&2
 		sql <<<"select count(*) from secrets where text = '`+marker+`'"`)
 	if rows != "101\n" {

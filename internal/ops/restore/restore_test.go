@@ -172,7 +172,7 @@ func TestRestoreDestroysNoGeneration(t *testing.T) {
 	}
 }
 
-// One wrong byte can be mended, and the rest may hold the last copy of a generation.
+// One wrong byte can be repaired, and the rest may hold the last copy of a generation.
 func TestDamagedKeyringIsKept(t *testing.T) {
 	f := newFixture(t)
 	testenv.Must(t, os.Truncate(f.keyring, 1000))
