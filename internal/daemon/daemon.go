@@ -114,7 +114,8 @@ func (d *daemon) start(version string, hardening harden.Report) error {
 // serveFiles mounts the file system, or takes it up where the last server left it.
 func (d *daemon) serveFiles() (err error) {
 	options := fusefs.Options{
-		Data: d.store.Data(), Keys: d.firstKeys, Source: d.store.Path(), ReadOnly: d.config.ReadOnly, Logger: d.log, Keeper: d.link,
+		Data: d.store.Data(), Keys: d.firstKeys, Source: d.store.Path(), ReadOnly: d.config.ReadOnly, Logger: d.log,
+		Preload: d.config.Preload, Keeper: d.link,
 	}
 	if d.config.Metrics != "" {
 		d.metrics = d.newRegistry()

@@ -33,6 +33,7 @@ func (d *daemon) currentStatus() control.Status {
 	status := d.status
 	status.KeeperPID, status.Restarts = d.link.KeeperPID(), d.link.Restarts()
 	status.Generation = d.server.Tree().Keys().Current()
+	status.Preload, status.Stats = d.config.Preload, d.server.Leases().Stats()
 	return status
 }
 

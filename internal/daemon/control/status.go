@@ -6,6 +6,7 @@ import (
 	"github.com/tdefs/tdefs/blockcipher"
 	"github.com/tdefs/tdefs/internal/daemon/harden"
 	"github.com/tdefs/tdefs/internal/daemon/keyguard"
+	"github.com/tdefs/tdefs/internal/lease"
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/keys"
 )
@@ -26,6 +27,9 @@ type Status struct {
 	Metrics    string                `json:"metrics,omitempty"` // the address listened on
 	Guard      mount.Guard           `json:"immutable_flag"`
 	Hardening  harden.Report         `json:"hardening"`
+	// Preload is set if the mount has the direct path, which Stats describes.
+	Preload bool `json:"preload"`
+	lease.Stats
 	// Restarts counts the servers and keepers that died and were replaced.
 	Restarts int `json:"restarts"`
 	Reloads  int `json:"reloads"`

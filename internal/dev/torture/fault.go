@@ -14,7 +14,7 @@ type Fault string
 const (
 	// PowerCut stops the disk's file system without flushing anything.
 	PowerCut Fault = "power cut"
-	// KillDaemon sends SIGKILL to the layer's daemon.
+	// KillDaemon sends SIGKILL to all of the layer's processes.
 	KillDaemon Fault = "kill -9"
 	// FullDisk takes all free space until a client fails, and kills the database there.
 	FullDisk Fault = "full disk"
@@ -22,6 +22,8 @@ const (
 	TornWAL Fault = "torn WAL page"
 	// CutDuringRekey is PowerCut while tdefs rekey runs on the mounted volume.
 	CutDuringRekey Fault = "cut in rekey"
+	// CutAfterRestart is PowerCut soon after the server of tdefs was killed, while or after it is replaced.
+	CutAfterRestart Fault = "cut after restart"
 )
 
 // longestRun is the most that the load runs, once warm, before a fault.
@@ -68,6 +70,8 @@ func (t *trial) crash(ctx context.Context, fault Fault) error {
 			return err
 		}
 		return t.rig.up()
+	case CutAfterRestart:
+		return t.cutAfterRestart(ctx, ld)
 	case FullDisk:
 		return t.fillDisk(ctx, ld)
 	}
