@@ -24,7 +24,7 @@ type Level string
 // The levels of a finding.
 const (
 	OK      Level = "ok"
-	Warning Level = "warning" // cannot be known from here
+	Warning Level = "warning" // cannot be known from here, or costs only speed
 	Leak    Level = "leak"    // plaintext or a key certainly reaches a disk
 	Unsafe  Level = "unsafe"  // a setting can lose data or hide damage
 )
@@ -81,6 +81,7 @@ type auditor struct {
 	mounts   mount.Table
 	stores   []string            // of the tdefs mounts that the cluster was seen to use
 	holds    map[string][]string // what each of those stores holds
+	busy     map[string]bool     // the stores that hold tables or the WAL
 	findings []Finding
 }
 
@@ -95,7 +96,7 @@ func run(ctx context.Context, o Options, system fs.FS) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	a := &auditor{Cluster: c, system: system, holds: map[string][]string{}}
+	a := &auditor{Cluster: c, system: system, holds: map[string][]string{}, busy: map[string]bool{}}
 	if a.mounts, err = mount.ReadTable(); err != nil {
 		return Report{}, err
 	}

@@ -17,7 +17,8 @@ import (
 func TestMain(m *testing.M) { testenv.Main(m) }
 
 // audit runs the command, checks that its exit code fits its report, and
-// returns the report without what depends on the machine.
+// returns the report without what depends on the machine, such as the direct
+// path, which needs hardware AES and has a test of its own.
 func audit(t *testing.T, args ...string) Report {
 	t.Helper()
 	result := testenv.TryTdefs(t, append([]string{"audit", "--json"}, args...)...)
@@ -37,7 +38,9 @@ func audit(t *testing.T, args ...string) Report {
 			t.Errorf("every finding but a good one must say how to fix it: %+v", f)
 		}
 	}
-	report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool { return f.Check == "swap" || f.Check == "core_dump" })
+	report.Findings = slices.DeleteFunc(report.Findings, func(f Finding) bool {
+		return f.Check == "swap" || f.Check == "core_dump" || f.Check == directCheck
+	})
 	return report
 }
 

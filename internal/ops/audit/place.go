@@ -48,6 +48,9 @@ func (a *auditor) checkPlace(p place) {
 		if !slices.Contains(a.holds[mount.Source], p.what) {
 			a.holds[mount.Source] = append(a.holds[mount.Source], p.what)
 		}
+		if slices.Contains([]string{"data_directory", "pg_wal", "tablespace"}, p.check) {
+			a.busy[mount.Source] = true
+		}
 		report(OK, "is on the tdefs volume %s", mount.Source)
 	case stat.Attributes&unix.STATX_ATTR_ENCRYPTED != 0:
 		report(Warning, "is outside tdefs, under fscrypt, whose key tdefs cannot judge")

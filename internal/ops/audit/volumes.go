@@ -51,7 +51,7 @@ var limits = []string{
 }
 
 // describeVolume reads the keyring and every file's header. It needs no secret,
-// so nothing that it reads is authenticated.
+// so nothing that it reads is authenticated. It also checks the direct path.
 func (a *auditor) describeVolume(ctx context.Context, store string) Volume {
 	v := Volume{Store: store, Holds: a.holds[store], Slots: []keys.Slot{}, Generations: []status.Generation{}, Warnings: []string{}}
 	r, err := status.Of(ctx, store, status.Options{})
@@ -60,6 +60,9 @@ func (a *auditor) describeVolume(ctx context.Context, store string) Volume {
 	}
 	if r == nil {
 		return v
+	}
+	if a.busy[store] {
+		a.checkDirectPath(r.Daemon)
 	}
 	v.MountPoint, v.ID, v.Cipher, v.KeystreamReuse = r.MountPoint, r.Volume, r.Cipher, r.KeystreamReuse
 	v.Keyring, v.Generations, v.Warnings = r.Keyring, r.Generations, append(v.Warnings, r.Warnings...)
