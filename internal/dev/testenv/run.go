@@ -14,9 +14,6 @@ import (
 // Timeout bounds every wait. It is long because the machine may be busy.
 const Timeout = 5 * time.Minute
 
-// Patience is the former name of Timeout.
-const Patience = Timeout
-
 // Result is what a finished command left.
 type Result struct {
 	Stdout, Stderr string
