@@ -87,12 +87,19 @@ func TestAFileMadeFromASpareIsLikeAnyOther(t *testing.T) {
 	})
 }
 
-func TestEmptyFilesTakeNoSpares(t *testing.T) {
-	v := testenv.MountedVolume(t)
-	for i := range 100 {
-		must(t, os.WriteFile(v.Path(fmt.Sprint(i)), nil, 0o644))
-		if size := stat(t, v.Backing(fmt.Sprint(i))).Size; size != 0 {
-			t.Fatalf("empty file %d takes %d bytes", i, size)
+func TestNoSpareIsMadeForEmptyFilesOrOnANearlyFullDisk(t *testing.T) {
+	for _, c := range []struct {
+		diskSize int64
+		content  string
+	}{{256 << 20, ""}, {32 << 20, "content"}} {
+		v := testenv.NewVolumeAt(t, newDisk(t, c.diskSize).Dir+"/store")
+		v.Mount()
+		for i := range 100 {
+			f := open(t, v.Path(fmt.Sprint(i)), os.O_WRONLY|os.O_CREATE)
+			if size := stat(t, v.Backing(fmt.Sprint(i))).Size; size != 0 {
+				t.Fatalf("%+v: new file %d takes %d bytes", c, i, size)
+			}
+			writeAt(t, f, []byte(c.content), 0)
 		}
 	}
 }
