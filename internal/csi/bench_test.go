@@ -1,11 +1,13 @@
 package csi_test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -60,6 +62,37 @@ func BenchmarkHundredVolumes(b *testing.B) {
 	b.ReportMetric((availableBefore-field(b, "/proc/meminfo", "MemAvailable:"))/1024/volumes, "with-kernel-MiB/volume")
 	b.ReportMetric(0, "ns/op")
 	each(csirig.Claim.Unpublish)
+}
+
+// BenchmarkSyncedWrite shows what a volume's image adds to a commit: an 8 KiB
+// overwrite and fdatasync, on a claim and on an ordinary mount, turn by turn.
+func BenchmarkSyncedWrite(b *testing.B) {
+	const pages, pageSize = 1024, 8 << 10
+	dirs := map[string]string{"claim": csirig.Running(b).Published("db").Target, "mount": testenv.MountedVolume(b).Dir}
+	files, took := map[string]*os.File{}, map[string]time.Duration{}
+	page := make([]byte, pageSize)
+	for name, dir := range dirs {
+		testenv.Must(b, os.WriteFile(dir+"/wal", make([]byte, pages*pageSize), 0o600))
+		f, err := os.OpenFile(dir+"/wal", os.O_WRONLY, 0)
+		testenv.Must(b, err)
+		defer f.Close() //nolint:errcheck // each write is synced
+		testenv.Must(b, f.Sync())
+		files[name] = f
+	}
+	for b.Loop() {
+		for name, f := range files {
+			began := time.Now()
+			for i := range int64(pages) {
+				_, err := f.WriteAt(page, i*pageSize)
+				testenv.Must(b, errors.Join(err, syscall.Fdatasync(int(f.Fd()))))
+			}
+			took[name] += time.Since(began)
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	for name, total := range took {
+		b.ReportMetric(total.Seconds()*1e6/float64(b.N*pages), "µs/"+name)
+	}
 }
 
 // field returns the number after a name that starts a line of a file.

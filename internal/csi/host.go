@@ -83,13 +83,24 @@ func (l launcher) install() error {
 }
 
 // start starts cmd as the host's tdefs. A child has the namespaces of the thread
-// that forks it, so one thread enters the host's, and is then thrown away.
+// that forks it, so one thread enters the host's.
 func (l launcher) start(cmd *exec.Cmd) error {
 	cmd.Path, cmd.Args[0], cmd.Dir = l.installed, l.installed, "/"
+	return onSpareThread(func() error { return l.startFromThisThread(cmd) })
+}
+
+// onSpareThread calls f on a thread that ends afterwards. The main thread will
+// not do: it cannot end, and /proc/self and "kubectl exec" go by its namespaces.
+func onSpareThread(f func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		done <- l.startFromThisThread(cmd)
+		if unix.Gettid() != unix.Getpid() {
+			done <- f()
+			return
+		}
+		defer runtime.UnlockOSThread()
+		done <- onSpareThread(f)
 	}()
 	return <-done
 }

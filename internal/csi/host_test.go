@@ -95,6 +95,9 @@ func TestAMountOutlivesTheDriversPod(t *testing.T) {
 		if got, want := ns(c.Daemon().PID), ns(p.init); got != want {
 			t.Errorf("the daemon is in %s, and the node in %s", got, want)
 		}
+		if ns(p.Process.Pid()) == ns(p.init) {
+			t.Errorf("the driver itself has entered the node's %s namespace", kind)
+		}
 	}
 	open, err := os.Create(c.Target + "/row")
 	testenv.Must(t, err)
@@ -108,6 +111,13 @@ func TestAMountOutlivesTheDriversPod(t *testing.T) {
 	p.delete()
 	write()
 	p.start("2")
+	testenv.Eventually(t, "the upgrade of the mount", func() bool {
+		write()
+		return strings.Contains(p.Log(), "upgraded") || strings.Contains(p.Log(), "old program")
+	})
+	if program := testenv.Run(t, "tail", "-c2", fmt.Sprintf("/proc/%d/exe", c.Daemon().PID)); program != "2\n" {
+		t.Errorf("release %q serves the mount", program)
+	}
 	p.delete()
 	write()
 	testenv.Must(t, open.Close())
