@@ -113,6 +113,8 @@ func (d *daemon) start(version string, hardening harden.Report) error {
 
 // serveFiles mounts the file system, or takes it up where the last server left it.
 func (d *daemon) serveFiles() (err error) {
+	// First, so that no file is written under a keyring of which there is no copy.
+	d.guardKeyring(d.firstKeys)
 	options := fusefs.Options{
 		Data: d.store.Data(), Keys: d.firstKeys, Source: d.store.Path(), ReadOnly: d.config.ReadOnly, Logger: d.log,
 		Preload: d.config.Preload, Keeper: d.link,
@@ -128,7 +130,6 @@ func (d *daemon) serveFiles() (err error) {
 // startServices starts all that runs beside the file system, which is being
 // served by now. None of it may end the mount by failing.
 func (d *daemon) startServices() {
-	d.guardKeyring(d.firstKeys)
 	d.rekey = &rekey.Engine{
 		Store: d.store, Tree: d.server.Tree(), Log: d.log,
 		Keyring: d.status.Keyring, Keep: d.keyring.Keep, Adopted: d.keepKeys, Mounted: true, ReadOnly: d.config.ReadOnly,
@@ -164,6 +165,9 @@ func (d *daemon) finish(err error) error {
 // release gives up what the mount took. The lock goes last, so that the next
 // daemon's socket and log cannot be touched.
 func (d *daemon) release() error {
+	if d.keyring != nil {
+		_ = d.keyring.Close() // finish has reported its error, if there was a mount
+	}
 	d.link.Release()
 	d.control.stopListening()
 	if d.listening && !d.config.ReadOnly {
