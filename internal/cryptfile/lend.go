@@ -135,7 +135,7 @@ func (f *File) BeginLoan(s *Shared) error {
 	}
 	f.endLoan()
 	if f.loan.excluding == nil {
-		f.excludeHolders()
+		f.loan.excluding = f.backing.(lendable) // there are no holders yet to keep out
 	}
 	s.size.Store(f.size.Load())
 	f.loan.mu.Lock()
