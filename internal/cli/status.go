@@ -106,6 +106,9 @@ func printStatus(c *cli.Context, r *status.Report) error {
 	if d := r.Daemon; d != nil {
 		row("Daemon", fmt.Sprintf("pid %d, version %s, since %s", d.PID, d.Version, d.Started.Format(time.RFC3339)))
 		row("Keeper", describeKeeper(d))
+		if d.Preload {
+			row("Direct path", fmt.Sprintf("%s, %.0f%% of the bytes", progress.Count(d.Leases, "lease"), 100*d.DirectShare))
+		}
 		row("Hardening", describeHardening(d))
 		row("Metrics", d.Metrics)
 		row("Log", cmp.Or(r.LogFile, "the daemon's standard error"))

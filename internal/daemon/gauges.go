@@ -40,6 +40,9 @@ func (d *daemon) volumeGauges() func() metrics.Volume {
 	retired := &census{scan: d.countRetired}
 	return func() (v metrics.Volume) {
 		v.Space, _ = disk.SpaceOf(d.store.Data()) // the health check reports a failure
+		if d.config.Preload {
+			v.Direct = new(d.server.Leases().Stats())
+		}
 		v.KeyringOK = d.keyring.Alarm() == nil
 		if keyring := d.keyring.Newest(); keyring != nil {
 			for _, generation := range keyring.Generations() {

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/disk"
+	"github.com/tdefs/tdefs/internal/lease"
 )
 
 // Volume is the state of a mount's store and keys. What is not known is zero or
@@ -13,6 +14,7 @@ type Volume struct {
 	KeyringOK    bool
 	KeyCreated   time.Time // of the current generation
 	RetiredFiles *int64
+	Direct       *lease.Stats
 }
 
 func (r *Registry) printVolume(p *page) {
@@ -36,6 +38,9 @@ func (r *Registry) printVolume(p *page) {
 	p.single("tdefs_keyring_ok", "gauge", "Whether the keyring is present and whole.", keyringOK)
 	if !v.KeyCreated.IsZero() {
 		p.single("tdefs_key_age_seconds", "gauge", "Time since the current key generation was made.", int64(time.Since(v.KeyCreated).Seconds()))
+	}
+	if v.Direct != nil {
+		printDirect(p, *v.Direct)
 	}
 	if v.RetiredFiles != nil {
 		p.single("tdefs_retired_files", "gauge", "Files under a retired key generation, at the last count.", *v.RetiredFiles)
