@@ -99,9 +99,14 @@ static void have_enough(int signal) { enough = signal; }
 static long flood(int fd, long length, bool append)
 {
 	long writes = 0;
-	for (; !enough; writes++)
+	for (; !enough; writes++) {
 		if (stamp(fd, (void *)data, append ? lseek(fd, 0, SEEK_END) : 0, length, (uint64_t)writes) != length)
 			return -1;
+		if (append) { // or the disk would soon be full
+			usleep((useconds_t)(length / BLOCK * 20));
+			errno = UNTOUCHED;
+		}
+	}
 	enough = 0;
 	return writes;
 }
