@@ -24,15 +24,18 @@ func (k leaseKernel) RaiseSize(node uint64, size int64, last byte) {
 	k.fs.conn.RaiseSize(node, size, last)
 }
 
-// offerLease lets a handle ask for a lease, if the mount grants any.
-func (fs *fileSystem) offerLease(handle *openFile, r record) {
-	if fs.leases == nil {
-		return
-	}
-	handle.lease = fs.leases.Open(r.node, handle.file, r.flags, lease.Marks(r.marks), func(marks lease.Marks) {
+func (fs *fileSystem) opening(handle *openFile, r record) lease.Opening {
+	return lease.Opening{Node: r.node, Content: handle.file, Flags: r.flags, Marks: lease.Marks(r.marks), Keep: func(marks lease.Marks) {
 		r.marks = uint32(marks)
 		fs.records.put(r)
-	})
+	}}
+}
+
+// offerLease lets an earlier server's handle ask for a lease, if the mount grants any.
+func (fs *fileSystem) offerLease(handle *openFile, r record) {
+	if fs.leases != nil {
+		handle.lease = fs.leases.Reopen(fs.opening(handle, r))
+	}
 }
 
 // openForLease finishes the open of a file on a mount that grants leases. A holder
@@ -46,7 +49,8 @@ func (fs *fileSystem) openForLease(handle *openFile, flags uint32, out *fuse.Ope
 	} else {
 		out.OpenFlags |= fuse.FOPEN_DIRECT_IO
 	}
-	fs.offerLease(handle, r)
+	fs.files.reopenAll() // the file's other handles say whether the kernel knows its size
+	handle.lease = fs.leases.Open(fs.opening(handle, r))
 }
 
 // isSharedMemory knows the files that SQLite, PostgreSQL and MariaDB map shared.

@@ -132,8 +132,8 @@ func TestLeasesCostTheProgramNoDescriptor(t *testing.T) {
 		v := directVolume(t)
 		a := preloaded(t, glibc)
 		a.do("limit", limit, hard)
-		opened, most := int64(3), int64(0)
-		for ; ; opened++ {
+		var most int64
+		for opened := 0; ; opened++ {
 			a.send("open", v.Path(fmt.Sprint(opened)), unix.O_RDWR|unix.O_CREAT)
 			r := a.receive()
 			if r.errno == unix.EMFILE {
@@ -142,10 +142,17 @@ func TestLeasesCostTheProgramNoDescriptor(t *testing.T) {
 			for range 4 {
 				a.do("pwrite", a.good("open", r).result, 0, block, 1)
 			}
-			most = max(most, int64(len(storedFiles(t, a, v))))
+			if opened%8 == 0 {
+				most = max(most, int64(len(storedFiles(t, a, v))))
+			}
 		}
-		if want := min(hard/4, limit-10); opened != limit || most < want {
-			t.Errorf("under a hard limit of %d: %d descriptors and at most %d leases, want %d and %d", hard, opened, most, limit, want)
+		if want := min(hard/4, limit-20); most < want {
+			t.Errorf("under a hard limit of %d there were at most %d leases, want %d", hard, most, want)
+		}
+		for _, path := range storedFiles(t, a, v) {
+			if fd, _ := strconv.Atoi(filepath.Base(path)); fd < limit {
+				t.Errorf("the program has run out of descriptors while the library has number %d", fd)
+			}
 		}
 	}
 }

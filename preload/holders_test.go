@@ -1,17 +1,20 @@
 package preload_test
 
 import (
+	"context"
 	"encoding/binary"
 	"errors"
 	"io"
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tdefs/tdefs/internal/dev/fusemount"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/proc"
 )
@@ -66,9 +69,9 @@ func startFlood(t *testing.T, v *testenv.Volume, appending int64) (*agent, int64
 func TestStoppedHolderDelaysOnlyItsFile(t *testing.T) {
 	t.Parallel()
 	v := directVolume(t)
-	a, _ := startFlood(t, v, 0)
 	waiter := ordinary(t)
-	fd := waiter.open(v.Path("flooded"), unix.O_RDWR)
+	fd := waiter.open(v.Path("flooded"), unix.O_RDWR|unix.O_CREAT)
+	a, _ := startFlood(t, v, 0)
 	waiter.send("truncate", "", fd, block)
 
 	other := preloaded(t, glibc)
@@ -144,6 +147,7 @@ func TestLeasesEndWithTheMount(t *testing.T) {
 			t.Errorf("%s on a dead mount gave %+v", verb, r)
 		}
 	}
+	testenv.Must(t, fusemount.Detach(v.Dir))
 	v.Mount()
 	wantContent(t, v.Path("file"), pattern(block, 1))
 }
@@ -154,6 +158,7 @@ func TestNextMountWaitsForAStoppedHolder(t *testing.T) {
 	v := directVolume(t)
 	a, _ := startFlood(t, v, 0)
 	v.Kill()
+	testenv.Must(t, fusemount.Detach(v.Dir))
 	v.Mount()
 	writer := ordinary(t)
 	fd := writer.open(v.Path("flooded"), unix.O_RDWR)
@@ -233,6 +238,36 @@ func TestOrdinaryAppendFollowsDirectExtension(t *testing.T) {
 	b.do("append", other, 0, block, 4)
 	a.wantRead("pread", pattern(block, 3), fd, 2*block, block)
 	a.wantRead("pread", pattern(block, 4), fd, 3*block, 2*block)
+}
+
+// The kernel drops an answer about the size if another crosses it, and then seeks by the size that it has.
+func TestSeekWithoutALeaseSeesEveryExtension(t *testing.T) {
+	t.Parallel()
+	v := directVolume(t)
+	writer, seeker := preloaded(t, glibc), preloaded(t, glibc)
+	fd := writer.leased(v, "file")
+	seeker.do("limit", 16, 16) // no room for a lease
+	other := seeker.open(v.Path("file"), unix.O_RDWR)
+	seeker.warm(other)
+	ctx, stop := context.WithCancel(t.Context())
+	var statting sync.WaitGroup
+	defer statting.Wait()
+	defer stop()
+	for range 3 {
+		statting.Go(func() {
+			for ctx.Err() == nil {
+				_, _ = os.Stat(v.Path("file")) // only the traffic matters
+			}
+		})
+	}
+	writer.wantDirect(v, 1500, func() {
+		for size := int64(block); size < block+1500*16; size += 16 {
+			writer.do("pwrite", fd, size, 16)
+			if got := seeker.do("seek", other, 0, io.SeekEnd); got != size+16 {
+				t.Fatalf("the end is at %d, want %d", got, size+16)
+			}
+		}
+	})
 }
 
 func TestLeasesComeThroughARestartAndAReload(t *testing.T) {

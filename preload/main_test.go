@@ -15,7 +15,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-var sanitizers = []string{"-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1", "-Wno-stack-usage"}
+var sanitizers = []string{"-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g", "-O1", "-DUNROLLED=", "-Wno-stack-usage"}
 
 // A toolchain builds the library and the agent for one libc.
 type toolchain struct {
@@ -28,7 +28,7 @@ var (
 	sanitized = toolchain{name: "sanitized", cc: "gcc", flags: sanitizers}
 	musl      = toolchain{name: "musl", cc: "musl-gcc"}
 	arm64     = toolchain{name: "arm64", cc: "aarch64-linux-gnu-gcc"}
-	newer     = toolchain{name: "newer", cc: "gcc", flags: []string{"-DPROTOCOL=2", "-O0", "-Wno-stack-usage"}}
+	newer     = toolchain{name: "newer", cc: "gcc", flags: []string{"-DPROTOCOL=2", "-O0", "-DUNROLLED=", "-Wno-stack-usage"}}
 )
 
 var builds sync.Map // of func() error, by the path that each makes

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
@@ -206,10 +207,14 @@ func (m *model) checkAttributes(f *modelFile) {
 		if named != f {
 			continue
 		}
-		stored, err := os.Stat(m.v.Backing(name))
+		var stored unix.Stat_t
+		testenv.Must(m.t, unix.Stat(m.v.Backing(name), &stored))
+		data, err := os.Open(m.v.Backing(""))
 		testenv.Must(m.t, err)
-		if !stored.ModTime().Equal(time.Unix(0, int64(f.modified))) {
-			m.t.Fatalf("the mount shows the time %d, and the stored file has %d", f.modified, stored.ModTime().UnixNano())
+		cryptfile.ContentTime(&stored, int(data.Fd()), name)
+		testenv.Must(m.t, data.Close())
+		if uint64(stored.Mtim.Nano()) != f.modified {
+			m.t.Fatalf("the mount shows the time %d, and the stored file has %d", f.modified, stored.Mtim.Nano())
 		}
 	}
 }
@@ -277,12 +282,6 @@ func (m *model) killWriter() {
 func (m *model) rekey() {
 	testenv.Tdefs(m.t, "key", "rotate", "--key-file", m.v.KeyFile, m.v.Store)
 	testenv.Tdefs(m.t, "rekey", "--key-file", m.v.KeyFile, m.v.Store)
-	for _, h := range m.handles {
-		h.file.changed = true
-	}
-	for _, f := range m.names {
-		f.changed = true
-	}
 }
 
 // mapsUncachedFiles reports whether the kernel is Linux 6.6 or later.

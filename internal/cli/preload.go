@@ -29,6 +29,9 @@ Examples:
 
 func runPreload(c *cli.Context) error {
 	command := c.Args().Slice()
+	if len(command) > 0 && command[0] == "--" {
+		command = command[1:]
+	}
 	if len(command) == 0 {
 		return usageError(c, "missing -- COMMAND")
 	}

@@ -11,10 +11,12 @@
 //   - counters for the metrics.
 //
 // The kernel caches no content of these files, and no attributes while they are
-// lent. It still keeps a size, and trusts it for appends, mappings, splices and
-// asynchronous I/O. So holders may extend a file only while each of its handles
-// has pledged to do none of those, and the kernel is told the size before any
-// other handle can. A file that is mapped is not lent at all.
+// lent. It still keeps a size, and trusts it for appends, seeks to the end,
+// mappings, splices and asynchronous I/O. So holders may extend a file only while
+// each of its handles has pledged to leave none of those to the kernel, which is
+// told the size before any other handle can.
+//
+// A file that is mapped is not lent at all.
 //
 // The package touches shared memory, the callers' sockets and, only to open
 // them again, stored files.

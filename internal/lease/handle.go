@@ -31,23 +31,45 @@ type Handle struct {
 	leased bool
 }
 
-// Open registers a handle, with the marks that an earlier server gave it, if any.
-// keep is told of new ones. When Open returns, the kernel knows the file's size.
-func (t *Table) Open(node uint64, content *cryptfile.File, flags uint32, marks Marks, keep func(Marks)) *Handle {
+// An Opening describes a handle.
+type Opening struct {
+	Node    uint64
+	Content *cryptfile.File
+	Flags   uint32
+	Marks   Marks
+	// Keep is told of new marks.
+	Keep func(Marks)
+}
+
+// Open registers a new handle. When it returns, the kernel knows the file's size.
+func (t *Table) Open(o Opening) *Handle {
+	h := t.add(o)
+	h.file.tellSize()
+	return h
+}
+
+// Reopen registers a handle of an earlier server, whose holders may have extended the file.
+func (t *Table) Reopen(o Opening) *Handle {
+	h := t.add(o)
+	h.file.change(func() { h.file.untold.Store(h.file.unpledged == 0) })
+	return h
+}
+
+func (t *Table) add(o Opening) *Handle {
 	t.mu.Lock()
-	f := t.files[node]
+	f := t.files[o.Node]
 	if f == nil {
-		f = &file{table: t, node: node, content: content, handles: map[*Handle]struct{}{}}
-		t.files[node] = f
+		f = &file{table: t, node: o.Node, content: o.Content, handles: map[*Handle]struct{}{}}
+		t.files[o.Node] = f
 	}
 	f.users++
 	first := f.users == 1
 	t.mu.Unlock()
 	if first {
-		content.KeepCached()
+		o.Content.KeepCached()
 	}
 
-	h := &Handle{file: f, access: int(flags & unix.O_ACCMODE), keep: keep, marks: marks}
+	h := &Handle{file: f, access: int(o.Flags & unix.O_ACCMODE), keep: o.Keep, marks: o.Marks}
 	f.change(func() {
 		f.handles[h] = struct{}{}
 		f.count(h, 1)
@@ -55,7 +77,6 @@ func (t *Table) Open(node uint64, content *cryptfile.File, flags uint32, marks M
 			f.mark(h, mapped, 0)
 		}
 	})
-	f.tellSize()
 	return h
 }
 

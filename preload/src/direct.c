@@ -13,6 +13,7 @@
 #include <limits.h>
 #include <sched.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "cipher.h"
 #include "lease.h"
@@ -249,7 +250,12 @@ off_t direct_size(int fd)
 {
 	struct call call = begin(fd, true);
 	off_t size = call.lease ? call.lease->shared->size : DECLINED;
-	return finish(call, call.lease && lease_valid(call.lease) ? size : DECLINED);
+	if (call.lease && lease_valid(call.lease))
+		return finish(call, size);
+	// Others may extend the file. A stat returns the daemon's answer, where a seek
+	// keeps the kernel's old size if another answer crosses its own.
+	struct stat status;
+	return finish(call, marked(fd) && syscall(SYS_fstat, fd, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : DECLINED);
 }
 
 int direct_sync(int fd, long number)

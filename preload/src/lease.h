@@ -29,8 +29,8 @@ struct lease {
 };
 
 // A descriptor can be closed and its number reused by calls that the library never
-// sees. So leased descriptions carry a mark: the signal for asynchronous I/O, set
-// to the default that 0 stands for. Reading it is the cheapest call there is.
+// sees. So a description that has pledged or has a lease carries a mark: the signal
+// for asynchronous I/O, set to the default that 0 stands for. It is cheap to read.
 static inline bool mark(int fd) { return syscall(SYS_fcntl, fd, F_SETSIG, SIGIO) == 0; }
 static inline bool marked(int fd) { return syscall(SYS_fcntl, fd, F_GETSIG) == SIGIO; }
 

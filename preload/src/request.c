@@ -20,10 +20,17 @@ static int send_request(int fd, struct request *request)
 	uint32_t status[STATUS_WORDS];
 	if (syscall(SYS_statx, fd, "", AT_EMPTY_PATH | DONT_SYNC, WANT_TYPE, status) != 0 || !S_ISREG(status[STATUS_MODE]) || status[STATUS_DEVICE_MAJOR] != 0)
 		return ENOTTY;
+	bool needs_mark = (request->operation == PLEDGE || request->operation == LEASE || request->operation == PLEDGE_AND_LEASE) && !marked(fd);
+	// A signal that the program chose for itself stays.
+	if (needs_mark && (syscall(SYS_fcntl, fd, F_GETSIG) != 0 || !mark(fd)))
+		return ENOTTY;
 	request->protocol = PROTOCOL;
 	if (syscall(SYS_ioctl, fd, REQUEST_IOCTL, request) == 0)
 		return 0;
-	return errno == EAGAIN || errno == EINTR ? EAGAIN : ENOTTY;
+	int refusal = errno;
+	if (needs_mark && refusal == ENOTTY)
+		syscall(SYS_fcntl, fd, F_SETSIG, 0);
+	return refusal == EAGAIN || refusal == EINTR ? EAGAIN : ENOTTY;
 }
 
 int request_tell(int fd, enum operation operation)
@@ -133,12 +140,8 @@ int request_lease(int fd, enum operation operation, struct lease *lease, int cou
 	if (listener < 0)
 		return EAGAIN;
 	int refusal = send_request(fd, &request);
-	if (refusal == 0) {
-		// A signal that the program chose for itself stays.
-		if (syscall(SYS_fcntl, fd, F_GETSIG) == 0)
-			mark(fd);
-		refusal = !marked(fd) ? ENOTTY : receive_grant(listener, &request, lease, counted) ? 0 : EAGAIN;
-	}
+	if (refusal == 0 && !receive_grant(listener, &request, lease, counted))
+		refusal = EAGAIN;
 	syscall(SYS_close, listener);
 	return refusal;
 }

@@ -56,8 +56,10 @@ WRAP_LATE(ssize_t, pwritev2, (int fd, const struct iovec *parts, int count, off_
 
 WRAP(off_t, lseek, (int fd, off_t offset, int whence))
 {
-	off_t size = whence == SEEK_END && offset <= 0 ? direct_size(fd) : DECLINED;
-	return size != DECLINED ? NEXT(lseek)(fd, size + offset, SEEK_SET) : NEXT(lseek)(fd, offset, whence);
+	off_t size = whence == SEEK_END ? direct_size(fd) : DECLINED, target;
+	if (size != DECLINED && !__builtin_add_overflow(size, offset, &target))
+		return NEXT(lseek)(fd, target, SEEK_SET);
+	return NEXT(lseek)(fd, offset, whence);
 }
 
 // A failed sync is repeated through the mount, so that the daemon knows of it too. It fails all the same.
@@ -113,8 +115,7 @@ WRAP(int, fcntl, (int fd, int command, ...))
 
 WRAP(FILE *, fdopen, (int fd, const char *mode))
 {
-	if (mode[0] == 'a')
-		withdraw(fd, WITHDRAW);
+	withdraw(fd, WITHDRAW); // a stream appends and seeks by calls that the library does not see
 	return NEXT(fdopen)(fd, mode);
 }
 

@@ -4,7 +4,9 @@
 // WAYS vectors are in flight at once, to hide the latency of a round.
 enum { WAYS = 8, VECTOR = LANES * CELL, GROUP = WAYS * VECTOR, MOST_ROUNDS = 14 };
 
+#ifndef UNROLLED // the tests' slower builds leave it out
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 // Round keys are made on each call. That takes a few percent of a block's time,
 // and lets a process hold a thousand leases in little memory.

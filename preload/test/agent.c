@@ -183,6 +183,7 @@ static long spawn(void)
 		_exit(0);
 	}
 	waitpid(child, &status, 0);
+	errno = UNTOUCHED; // it was the child's too
 	return status;
 }
 
