@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"sync"
 )
 
 // Report is what the start of a stored file says about it.
@@ -24,6 +25,9 @@ type Report struct {
 	Err error
 }
 
+// startBuffers spares the collector most of what an open would allocate.
+var startBuffers = sync.Pool{New: func() any { return new([HeaderSize]byte) }}
+
 // PlainSize returns the size of the content of a stored file.
 func PlainSize(backingSize int64) int64 { return max(0, backingSize-Overhead) }
 
@@ -37,7 +41,10 @@ func Inspect(b Backing, k Keys) (Report, error) {
 	var start []byte
 	var unreadable [2]error
 	if size > 0 {
-		start = make([]byte, min(size, HeaderSize))
+		buf := startBuffers.Get().(*[HeaderSize]byte)
+		defer startBuffers.Put(buf)
+		start = buf[:min(size, HeaderSize)]
+		clear(start) // the file may have been cut since
 		if unreadable, err = readStart(b, start); err != nil {
 			return Report{}, err
 		}
