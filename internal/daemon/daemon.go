@@ -117,7 +117,7 @@ func (d *daemon) serveFiles() (err error) {
 	d.guardKeyring(d.firstKeys)
 	options := fusefs.Options{
 		Data: d.store.Data(), Keys: d.firstKeys, Source: d.store.Path(), ReadOnly: d.config.ReadOnly, Logger: d.log,
-		Preload: d.config.Preload, Keeper: d.link,
+		Preload: d.config.Preload, Context: d.config.Context, Keeper: d.link,
 	}
 	if d.config.Metrics != "" {
 		d.metrics = d.newRegistry()

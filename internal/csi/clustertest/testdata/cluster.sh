@@ -8,6 +8,11 @@ address=$2 port=$3 part=$4
 shift 4
 
 case $part in
+controller-manager | scheduler | kubelet)
+	until curl -sf --noproxy '*' --cacert tls.crt "https://$address:$port/readyz"; do sleep 2; done
+	;;
+esac
+case $part in
 setup)
 	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=cluster \
 		-addext "subjectAltName=IP:$address" -keyout tls.key -out tls.crt 2>/dev/null

@@ -39,15 +39,14 @@ run='/usr/local/bin/cluster.sh /var/lib/cluster 10.0.0.1 443'
 $run setup
 ln -s /var/lib/cluster/admin.conf /root/.kube/config
 unit() {
-	printf '[Service]\nRestart=always\nRestartSec=2\nTimeoutSec=infinity\nTimeoutStopSec=10\n%s\nExecStart=%s\n[Install]\nWantedBy=multi-user.target\n' \
+	printf '[Service]\nRestart=always\nRestartSec=2\nTimeoutStopSec=10\n%s\nExecStart=%s\n[Install]\nWantedBy=multi-user.target\n' \
 		"$2" "$run $1 ${3:-}" >"/etc/systemd/system/k8s-$1.service"
 }
-await_api='ExecStartPre=sh -c "until curl -skf https://10.0.0.1/readyz; do sleep 2; done"'
 unit etcd 'ExecStartPre=sh -c "ip link add node type dummy; ip address add 10.0.0.1/32 dev node; ip link set node up; rm -f /var/lib/cluster/etcd:?"'
 unit apiserver 'ExecStartPre=sh -c "until ip link show node up | grep -q node; do sleep 1; done"' --kubelet-preferred-address-types=InternalIP
-unit controller-manager "$await_api" '--node-monitor-grace-period=20m --controllers=daemonset,statefulset,serviceaccount,root-ca-cert-publisher,nodelifecycle,persistentvolume-binder,pvc-protection,pv-protection'
-unit scheduler "$await_api"
-unit kubelet "$await_api" --config=kubelet.yaml
+unit controller-manager '' '--node-monitor-grace-period=20m --controllers=daemonset,statefulset,serviceaccount,root-ca-cert-publisher,nodelifecycle,persistentvolume-binder,pvc-protection,pv-protection'
+unit scheduler ''
+unit kubelet '' --config=kubelet.yaml
 systemctl enable containerd /etc/systemd/system/k8s-*.service
 systemctl start --no-block k8s-{etcd,apiserver,controller-manager,scheduler}
 systemctl restart containerd
