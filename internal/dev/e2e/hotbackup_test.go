@@ -47,16 +47,17 @@ func generationsInUse(t *testing.T, store string) int {
 }
 
 // The cluster is spread over two volumes, is under load, and is being re-keyed.
+// Its server writes one of the stores directly, with no word to the daemon.
 // Afterwards the server, the volumes and their key files are all lost.
 func TestRecoveryToARestorePointWithTheRecoveryKeyAlone(t *testing.T) {
 	t.Parallel()
-	data, space, archive := postgresVolume(t), postgresVolume(t), postgresVolume(t)
+	data, space, archive := directVolume(t), postgresVolume(t), postgresVolume(t)
 	volumes := []*testenv.Volume{space, data, archive}
 	var papers []string
 	for _, v := range volumes {
 		papers = append(papers, addRecoveryKey(t, v))
 	}
-	pg := cluster(t, 18, data.Path("18/main"))
+	pg := preloaded(t, cluster(t, 18, data.Path("18/main")))
 	must(t, pgcluster.Mkdir(data.Path("18")))
 	must(t, pg.Init("--no-sync", "--wal-segsize=4", "--waldir", data.Path("wal")))
 	must(t, pg.Start("archive_mode=on", "archive_command="+installScript(t, "tdefs-archive-wal")+" %p "+archive.Dir))
@@ -64,7 +65,7 @@ func TestRecoveryToARestorePointWithTheRecoveryKeyAlone(t *testing.T) {
 	sql(t, pg, "CREATE TABLESPACE space LOCATION '"+space.Path(`a \ b`)+"'")
 	digest := storeSecrets(t, pg)
 	sql(t, pg, "ALTER TABLE secrets SET TABLESPACE space; CREATE TABLE notes (note text)")
-	initPgbench(t, pg)
+	expectDirect(t, data, 0, 1<<20, func() { initPgbench(t, pg) })
 
 	dir := testenv.TempDir(t)
 	full, incremental := filepath.Join(dir, "full"), filepath.Join(dir, "it's $HOME")
