@@ -107,3 +107,18 @@ func TestResumeMeasuresOnlyWhatIsMissing(t *testing.T) {
 		}
 	}
 }
+
+func TestDirectContenderMustGoDirect(t *testing.T) {
+	testenv.Library(t) // it lands beside the binary
+	// The loader only warns of a library that it cannot load.
+	unusable := filepath.Join(t.TempDir(), "tdefs")
+	testenv.Run(t, "cp", testenv.Binary(t), unusable)
+	testenv.Must(t, os.WriteFile(filepath.Join(filepath.Dir(unusable), libraryName), nil, 0o644))
+
+	rep, _ := smoke(t, "-contenders", "plain,"+direct, "-extra-direct", "unusable="+unusable, "-rows", "fio-syncwrite-1")
+	r := rep.Rows[0]
+	if scores := r.Metrics[0].Scores; len(scores) != 2 || scores[1].Contender != direct || scores[1].Direct == 0 ||
+		len(r.Errors) != 1 || r.Errors[0] != "unusable: tdefs status shows that no I/O went direct" {
+		t.Errorf("%+v", r)
+	}
+}

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Builds tdefs, runs PostgreSQL on a new encrypted volume, stores a secret,
-# shows that SQL can read it and the disk does not hold it, and cleans up.
-# It needs root or sudo, and installs FUSE and PostgreSQL if they are missing.
+# Builds tdefs, runs PostgreSQL on a new encrypted volume with the direct path,
+# stores a secret, shows that SQL can read it and the disk does not hold it, and
+# cleans up. It needs root or sudo, and installs FUSE, PostgreSQL and gcc if missing.
 set -euo pipefail
 # shellcheck source=scripts/env.sh
 . "$(dirname "$0")/env.sh"
@@ -9,7 +9,7 @@ set -euo pipefail
 secret=4111-1111-1111-1111
 
 step() { printf '\n== %s\n' "$*"; }
-as_postgres() { as_root runuser -u postgres -- env -i LC_ALL=C "$pg/$1" "${@:2}"; }
+as_postgres() { as_root runuser -u postgres -- env -i LC_ALL=C "$tdefs" preload -- "$pg/$1" "${@:2}"; }
 sql() { as_postgres psql -Xq -h "$work/run" -v ON_ERROR_STOP=1 "$@"; }
 
 # count_files prints how many files under a directory hold the secret.
@@ -42,13 +42,13 @@ chmod 755 "$work"
 cd "$work"
 
 step 'Building tdefs'
-CGO_ENABLED=0 go -C "$TDEFS_SOURCE" build -buildvcs=false -o "$tdefs" .
+(umask 022 && "$TDEFS_SOURCE/scripts/build.sh" "$work" tdefs libtdefs.so)
 
 step 'Creating and mounting an encrypted volume'
 (umask 077 && head -c 32 /dev/urandom >key)
 mkdir "$mnt"
 as_root "$tdefs" init --key-file key --owner postgres:postgres "$store"
-as_root "$tdefs" mount --key-file key "$store" "$mnt"
+as_root "$tdefs" mount --preload --key-file key "$store" "$mnt"
 
 step 'Starting an unmodified PostgreSQL on it'
 as_root install -d -o postgres -m 700 "$work/run"
@@ -58,6 +58,9 @@ sql -Atc 'SELECT version()'
 
 step 'Storing a secret and reading it through SQL'
 sql -P pager=off -c "CREATE TABLE cards AS SELECT 'Ada' AS holder, '$secret' AS number" -c CHECKPOINT -c 'TABLE cards'
+
+step 'Asking how much PostgreSQL encrypted by itself, on the direct path'
+as_root "$tdefs" status --quick "$mnt"
 
 step 'Looking for it in the files'
 table=pgdata/$(sql -Atc "SELECT pg_relation_filepath('cards')")

@@ -3,6 +3,7 @@
 # lost. Every fault hits a loop image made for the purpose, never a real disk.
 #
 #   scripts/torture.sh                          the whole plan
+#   scripts/torture.sh -direct                  the plan for the direct path
 #   scripts/torture.sh -only sqlite -crashes 5  a part of it
 #   scripts/torture.sh -help                    the other flags
 #
@@ -15,9 +16,11 @@ set -euo pipefail
 "$TDEFS_SOURCE/scripts/setup.sh" >&2
 bin=$(mktemp -d)
 trap 'rm -rf "$bin"' EXIT
-CGO_ENABLED=0 go -C "$TDEFS_SOURCE" build -buildvcs=false -o "$bin/" . ./internal/dev/torture/cmd/torture
+chmod 755 "$bin" # PostgreSQL loads the library as its own user
+(umask 022 && "$TDEFS_SOURCE/scripts/build.sh" "$bin" >&2)
+CGO_ENABLED=0 go -C "$TDEFS_SOURCE" build -buildvcs=false -o "$bin/" ./internal/dev/torture/cmd/torture
 
 gocryptfs=$(PATH=$TDEFS_TOOLS/gocryptfs/bin:$PATH command -v gocryptfs || echo gocryptfs)
 # In a mount namespace of its own, even a killed run leaves nothing mounted.
 as_root env PATH="$PATH" TDEFS_TOOLS="$TDEFS_TOOLS" unshare --mount \
-	"$bin/torture" -tdefs "$bin/tdefs" -gocryptfs "$gocryptfs" "$@"
+	"$bin/torture" -tdefs "$bin/tdefs" -library "$bin/libtdefs.so" -gocryptfs "$gocryptfs" "$@"

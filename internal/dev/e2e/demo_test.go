@@ -20,6 +20,9 @@ func TestDemo(t *testing.T) {
 			t.Errorf("the demo did not print %q:\n%s", want, out)
 		}
 	}
+	if !regexp.MustCompile(`Direct path: .* [1-9]\d*% of the bytes`).MatchString(out) {
+		t.Errorf("nothing took the direct path:\n%s", out)
+	}
 	work := regexp.MustCompile(`Cleaning up (\S+)`).FindStringSubmatch(out)
 	if work == nil {
 		t.Fatalf("the demo did not clean up:\n%s", out)

@@ -29,7 +29,9 @@ func (r *rig) command(name string, args ...string) *exec.Cmd {
 // awaitDirectWrite waits until the load writes past the mount. A library that
 // cannot be used says nothing, and the crash would then test only the mount.
 func (t *trial) awaitDirectWrite(ctx context.Context, ld *load) error {
-	if !t.Direct {
+	// Redis only appends, which the library leaves to the mount. Its runs show
+	// that loading the library does no harm.
+	if !t.Direct || t.Engine == Redis {
 		return nil
 	}
 	first, err := fusemount.Status(t.rig.program, t.rig.mount)

@@ -36,7 +36,7 @@ func Plan() []Scenario {
 
 // DirectPlan returns the scenarios of a full run on the direct path.
 func DirectPlan() []Scenario {
-	mixed := []Fault{PowerCut, KillDaemon, CutDuringRekey, FullDisk, PowerCut}
+	mixed := []Fault{PowerCut, KillDaemon, CutDuringRekey, FullDisk, CutAfterRestart}
 	plan := []Scenario{
 		{Engine: Postgres15, Disk: loopfs.Ext4, Faults: mixed, Crashes: 35},
 		{Engine: Postgres15, Disk: loopfs.XFS, Faults: mixed, Crashes: 35},

@@ -31,21 +31,29 @@ func configFor(t *testing.T, s Scenario) Config {
 	case Redis:
 		testenv.NeedProgram(t, "redis-server")
 	}
-	return Config{Tdefs: testenv.Binary(t), Dir: testenv.TempDir(t)}
+	c := Config{Tdefs: testenv.Binary(t), Dir: testenv.TempDir(t)}
+	if s.Direct {
+		c.Library = testenv.Library(t)
+	}
+	return c
 }
 
 // A few crashes of each kind; scripts/torture.sh makes hundreds.
 func TestDatabasesKeepAcknowledgedCommits(t *testing.T) {
 	for _, s := range []Scenario{
-		{Engine: Postgres15, Disk: loopfs.Ext4, Faults: []Fault{PowerCut, KillDaemon, FullDisk, TornWAL, CutDuringRekey}},
+		{Engine: Postgres15, Disk: loopfs.Ext4, Faults: []Fault{PowerCut, KillDaemon, FullDisk, TornWAL, CutDuringRekey, CutAfterRestart}},
 		{Engine: Postgres18, Disk: loopfs.XFS, Faults: []Fault{PowerCut, KillDaemon, FullDisk}},
 		{Engine: MariaDB, Disk: loopfs.Ext4, Faults: []Fault{KillDaemon}},
 		{Engine: SQLite, Disk: loopfs.Ext4, Faults: []Fault{PowerCut, KillDaemon}},
 		{Engine: SQLite, Disk: loopfs.Btrfs, Faults: []Fault{PowerCut, KillDaemon, FullDisk}},
 		{Engine: Redis, Disk: loopfs.Ext4, Faults: []Fault{PowerCut, KillDaemon}},
+		{Direct: true, Engine: Postgres18, Disk: loopfs.Ext4, Faults: []Fault{PowerCut, KillDaemon, FullDisk, CutDuringRekey}},
+		{Direct: true, Engine: MariaDB, Disk: loopfs.Ext4, Faults: []Fault{PowerCut}},
+		{Direct: true, Engine: SQLite, Disk: loopfs.XFS, Faults: []Fault{PowerCut, KillDaemon}},
+		{Direct: true, Engine: Redis, Disk: loopfs.Ext4, Faults: []Fault{PowerCut}},
 	} {
 		s.Layer, s.Crashes = Tdefs, len(s.Faults)
-		t.Run(string(s.Engine)+" on "+string(s.Disk), func(t *testing.T) {
+		t.Run(s.layer()+" "+string(s.Engine)+" on "+string(s.Disk), func(t *testing.T) {
 			t.Parallel()
 			r, err := Run(t.Context(), configFor(t, s), s)
 			testenv.Must(t, err)
