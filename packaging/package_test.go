@@ -15,7 +15,7 @@ import (
 
 var sharedFiles = []string{
 	"/usr/bin/tdefs", "/usr/bin/tdefs-archive-wal", "/usr/bin/tdefs-basebackup", "/usr/bin/tdefs-watch-postgres",
-	"/etc/needrestart/conf.d/tdefs.conf",
+	"/usr/lib/tdefs/libtdefs.so", "/etc/needrestart/conf.d/tdefs.conf",
 	"/usr/lib/systemd/system/tdefs@.service", "/usr/lib/systemd/system/tdefs-docker-plugin.service",
 	"/usr/share/tdefs/postgresql-drop-in.conf", "/usr/share/tdefs/example.conf", "/usr/share/tdefs/tdefs.rules.yml",
 	"/usr/share/man/man1/tdefs.1.gz", "/usr/share/doc/tdefs/docs/production.md",
@@ -47,6 +47,12 @@ func TestPackages(t *testing.T) {
 		deb, tree := filepath.Join(out, "tdefs_1.2.3_"+arch.name+".deb"), t.TempDir()
 		testenv.Run(t, "dpkg-deb", "--extract", deb, tree)
 		testenv.Run(t, "cmp", binary, tree+"/usr/bin/tdefs")
+		library, err := elf.Open(tree + "/usr/lib/tdefs/libtdefs.so")
+		testenv.Must(t, err)
+		if library.Machine != arch.machine {
+			t.Errorf("the library in %s is for %s", deb, library.Machine)
+		}
+		testenv.Must(t, library.Close())
 		expectFiles(t, deb, testenv.Run(t, "find", tree, "-printf", `/%P\n`), "/usr/share/zsh/vendor-completions/_tdefs")
 
 		rpm := filepath.Join(out, "tdefs-1.2.3-1."+arch.rpm+".rpm")

@@ -30,7 +30,7 @@ const failoverLimit = 30 * time.Second
 func TestPatroni(t *testing.T) {
 	testenv.NeedRoot(t)
 	programs := testenv.TempDir(t)
-	testenv.Run(t, testenv.Source(t, "scripts/build.sh"), programs)
+	testenv.Run(t, testenv.Source(t, "scripts/build.sh"), programs, "tdefs", "libtdefs.so")
 	testenv.Run(t, "install", "patroni/tdefs-watch-postgres", programs)
 	etcd := startEtcd(t)
 	leader := startNode(t, "one", programs, etcd)

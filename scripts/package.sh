@@ -58,7 +58,7 @@ lay_out() {
 	install -D -m 644 -t "$share/tdefs" packaging/systemd/*.conf packaging/prometheus/tdefs.rules.yml
 	install -t "$tree/usr/bin" packaging/backup/tdefs-* packaging/patroni/tdefs-*
 	install -D -m 644 packaging/needrestart.conf "$tree/etc/needrestart/conf.d/tdefs.conf"
-	install -d "$tree/usr/lib/tdefs"
+	install -D -m 644 -t "$tree/usr/lib/tdefs" "$work/$1/libtdefs.so"
 	install -D -m 644 LICENSE "$share/doc/tdefs/copyright"
 	cp --parents --no-preserve=mode -t "$share/doc/tdefs" ./*.md docs/*.md
 	gzip -9n <"$work/generated/tdefs.1" >"$share/man/man1/tdefs.1.gz"
@@ -90,9 +90,8 @@ build_rpm() {
 }
 
 for arch in "${arches[@]}"; do
-	CGO_ENABLED=0 GOOS=linux GOARCH=$arch go build -trimpath -buildvcs=false \
-		-ldflags "-s -w -X github.com/tdefs/tdefs/internal/cli.version=$version" \
-		-o "$work/out/tdefs-$version-linux-$arch" .
+	GOFLAGS="${GOFLAGS:-} -buildvcs=false" GOARCH=$arch TDEFS_VERSION=$version scripts/build.sh "$work/$arch" tdefs libtdefs.so
+	mv "$work/$arch/tdefs" "$work/out/tdefs-$version-linux-$arch"
 	for format in "${formats[@]}"; do
 		lay_out "$arch" "$work/$format-$arch"
 		"build_$format" "$arch" "$work/$format-$arch"

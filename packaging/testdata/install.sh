@@ -6,6 +6,7 @@
 dpkg --no-triggers --path-include='*' --install tdefs.deb
 [ "$(tdefs --version)" = 'tdefs version 1.2.3' ]
 man --where tdefs
+tdefs preload -- grep /usr/lib/tdefs/libtdefs.so /proc/self/maps
 
 mkdir -p /etc/systemd/system/postgresql@15-shop.service.d
 ln -s /usr/share/tdefs/postgresql-drop-in.conf /etc/systemd/system/postgresql@15-shop.service.d/tdefs.conf
@@ -31,6 +32,7 @@ exec 3>"$ours/open"
 echo before >&3
 
 dpkg --no-triggers --install tdefs.deb 3>&-
+[ "$(server "$ours")" = /usr/bin/tdefs ]
 [ "$(server "$theirs")" = "$PWD/other-tdefs" ]
 echo after >&3
 exec 3>&-

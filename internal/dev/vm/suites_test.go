@@ -26,7 +26,7 @@ var outcome = regexp.MustCompile(`(?m)^ *--- (PASS|FAIL|SKIP): .*`)
 // of tests to run. A test skips if the guest lacks a program that it needs.
 func TestGuestSuites(t *testing.T) {
 	g := Boot(t, Options{})
-	testenv.Run(t, testenv.Source(t, "scripts/build.sh"), g.Share)
+	testenv.Run(t, testenv.Source(t, "scripts/build.sh"), g.Share, "tdefs", "libtdefs.so")
 	g.Run(`install -D -t /opt/tdefs /host/share/*tdefs*
 		PATH=/opt/tdefs:$PATH
 		install -m 600 <(openssl rand -hex 32) /root/key
