@@ -4,7 +4,6 @@ package packaging
 
 import (
 	"errors"
-	"strings"
 	"testing"
 	"time"
 
@@ -78,8 +77,7 @@ func TestGuestGuide(t *testing.T) {
 		not grep 'not properly shut down' $DATA/log/*
 		[ $(daemon $MOUNT leases) -gt 0 ]
 		[ "$(daemon $MOUNT 'hardening | all')" = true ]`)
-	// The first audit may find the plaintext that the same step then removes.
-	s.step("audit, monitor and back up", strings.Replace(guide(t, "sh", "5.", "6.", "7."), "audit $DATA", "audit $DATA || [ $? = 5 ]", 1)+`
+	s.step("audit, monitor and back up", guide(t, "sh", "5.", "6.", "7.")+`
 		tdefs audit $DATA
 		not sql "SELECT 'a-secret-row'::int"
 		await grep -rq a-secret-row $DATA/log
