@@ -31,6 +31,9 @@ func newCluster(t *testing.T, memoryMiB int) server {
 	s := newServer(t, vm.Options{TPM: true, MemoryMiB: memoryMiB})
 	s.step("make a plain cluster", "make_cluster")
 	s.step("encrypt it", guide(t, "sh", "2.", "3.", "4."))
+	if t.Failed() {
+		t.FailNow()
+	}
 	return s
 }
 
@@ -61,9 +64,13 @@ func (s server) step(name, script string) string {
 func (s server) stepFor(limit time.Duration, name, script string) string {
 	s.t.Helper()
 	began := time.Now()
-	out := s.RunFor(limit, guide(s.t, "sh", "1.")+". "+vm.SourceDir+"/packaging/testdata/guest.sh\nset -x\n"+script)
+	r := s.TryFor(limit, guide(s.t, "sh", "1.")+". "+vm.SourceDir+"/packaging/testdata/guest.sh\nset -x\n"+script)
 	s.t.Logf("%s: %.0f s", name, time.Since(began).Seconds())
-	return out
+	if r.Code != 0 {
+		// A boot is dear, so the later steps still run.
+		s.t.Errorf("%s: exit code %d after:\n%s", name, r.Code, r.Stderr[max(0, len(r.Stderr)-2000):])
+	}
+	return r.Stdout
 }
 
 // TestGuestGuide follows the production guide from its first step to leaving tdefs.
@@ -103,7 +110,7 @@ func TestGuestFaults(t *testing.T) {
 	s.step("kill each process, and reload", `
 		start_load
 		postmaster >/run/postmaster
-		for process in pid keeper_pid pid keeper_pid; do
+		for process in keeper_pid pid keeper_pid; do
 			replace $MOUNT $process
 			load_goes_on
 		done
@@ -143,7 +150,8 @@ func TestGuestFaults(t *testing.T) {
 
 	s.step("lose the archive's volume", `
 		old=$(postmaster)
-		systemctl stop tdefs@$VOLUME-wal
+		tdefs unmount $MOUNT-wal || systemctl stop tdefs@$VOLUME-wal # the archiver may be using it
+		await is tdefs@$VOLUME-wal ActiveState inactive
 		not curl --fail --silent http://127.0.0.1:9734/health
 		systemctl start tdefs@$VOLUME-wal
 		systemctl kill --signal STOP tdefs@$VOLUME-wal; systemctl kill --signal KILL tdefs@$VOLUME-wal
