@@ -4,6 +4,7 @@
 #include "cipher.h"
 
 typedef __m128i cell;
+#define HELD(value) "+x"(value) // in a vector register, for asm
 #define INLINE static inline __attribute__((always_inline, target(TARGET)))
 
 INLINE cell cell_load(const uint8_t *p) { return _mm_loadu_si128((const cell *)p); }

@@ -4,6 +4,7 @@
 #include "cipher.h"
 
 typedef uint8x16_t cell;
+#define HELD(value) "+w"(value)
 #define INLINE static inline __attribute__((always_inline, target(TARGET)))
 
 INLINE cell cell_load(const uint8_t *p) { return vld1q_u8(p); }
