@@ -227,6 +227,17 @@ func (r *backupRig) testDisks(t *testing.T) {
 	must(t, errors.Join(disk.PowerCut(), disk.Remount()))
 	testenv.Tdefs(t, "check", "--headers-only", "--key-file", r.v.KeyFile, disk.Dir+"/b")
 	testenv.Run(t, "cmp", r.backup+"/store/data/halved", disk.Dir+"/b/data/halved")
+
+	// On FUSE, syncing the file system is not enough.
+	must(t, os.RemoveAll(disk.Dir+"/b"))
+	v := testenv.NewVolumeAt(t, disk.Dir+"/store")
+	v.Mount()
+	testenv.RunCommand(t, createBackup(t, r.pg, r.v.Store, v.Path("a")))
+	must(t, disk.PowerCut())
+	v.Kill()
+	must(t, disk.Remount())
+	v.Mount()
+	expectFindings(t, verifyBackup(t, v.Path("a")))
 }
 
 func (r *backupRig) testKeyrings(t *testing.T) {
