@@ -3,22 +3,12 @@ package fusefs_test
 import (
 	"errors"
 	"os"
-	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"golang.org/x/sys/unix"
 )
-
-// cachedBytes says how much of a file is in the page cache.
-func cachedBytes(t *testing.T, path string) (total int) {
-	t.Helper()
-	out := testenv.Run(t, testenv.NeedProgram(t, "fincore"), "--bytes", "--noheadings", "--output", "RES", path)
-	total, err := strconv.Atoi(strings.TrimSpace(out))
-	must(t, err)
-	return total
-}
 
 func TestWrittenPagesAreNotCachedTwice(t *testing.T) {
 	const size, page = 8 << 20, 8192
@@ -33,7 +23,7 @@ func TestWrittenPagesAreNotCachedTwice(t *testing.T) {
 			}
 		}
 		must(t, f.Close())
-		testenv.Eventually(t, "the dropping of the ciphertext of "+name, func() bool { return cachedBytes(t, v.Backing(name)) <= size/8 })
+		testenv.Eventually(t, "the dropping of the ciphertext of "+name, func() bool { return testenv.CachedBytes(t, v.Backing(name)) <= size/8 })
 		wantContent(t, v.Path(name), content)
 	}
 }

@@ -23,11 +23,11 @@ func (fs *fileSystem) Create(_ <-chan struct{}, in *fuse.CreateIn, name string, 
 	if status := fs.openNew(in, out); !status.Ok() {
 		return status
 	}
-	file := fs.files.get(out.Fh).file
+	handle := fs.files.get(out.Fh)
 	if fromSpare {
-		file.WasSpare()
+		handle.file.WasSpare()
 	}
-	fs.tree.Created(like, file, unnamedFile(in.Owner, like.Mode))
+	fs.tree.Created(like, handle.node, handle.file, unnamedFile(in.Owner, like.Mode))
 	return fuse.OK
 }
 

@@ -61,6 +61,7 @@ func (fs *fileSystem) Write(_ <-chan struct{}, in *fuse.WriteIn, data []byte) (u
 	}
 	handle.lease.Carried(n)
 	if err == nil {
+		fs.tree.Wrote(handle.node, int64(in.Offset), int64(n), fs.leases == nil)
 		return uint32(n), fuse.OK
 	}
 	fs.stale.add(in.NodeId)

@@ -87,6 +87,26 @@ func TestAFileMadeFromASpareIsLikeAnyOther(t *testing.T) {
 	})
 }
 
+// PostgreSQL closes a new table's file before it writes to it.
+func TestSparesAreMadeForFilesThatAreWrittenAfterAClose(t *testing.T) {
+	v := testenv.NewVolumeAt(t, newDisk(t, 256<<20).Dir+"/store")
+	v.Mount()
+	count := 0
+	testenv.Eventually(t, "a file that is born with a header", func() (spare bool) {
+		var names []string
+		for range 4 {
+			count++
+			names = append(names, fmt.Sprint(count))
+			must(t, os.WriteFile(v.Path(fmt.Sprint(count)), nil, 0o644))
+			spare = spare || stat(t, v.Backing(fmt.Sprint(count))).Size == cryptfile.HeaderSize
+		}
+		for _, name := range names {
+			must(t, os.WriteFile(v.Path(name), []byte("content"), 0o644))
+		}
+		return spare
+	})
+}
+
 func TestNoSpareIsMadeForEmptyFilesOrOnANearlyFullDisk(t *testing.T) {
 	for _, c := range []struct {
 		diskSize int64

@@ -57,8 +57,15 @@ func MakeSpares(files []Backing, k Keys, generation keys.ID) error {
 	return syncs.Wait()
 }
 
-// WasSpare tells the File that MakeSpares made its backing file, which has just
-// been given its name and has never held data.
+// Blank reports whether the file is empty, and durably so, header and all.
+func (f *File) Blank() bool {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	return f.cipher != nil && f.tail == tailClean && f.Size() == 0
+}
+
+// WasSpare tells the File that MakeSpares made its backing file, which has never
+// held data; or that an earlier File of it was Blank when it was closed.
 func (f *File) WasSpare() {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -39,10 +39,10 @@ type writeBehind struct {
 	cached    atomic.Int64 // bytes since the last drop
 	nextDrop  atomic.Int64 // as a time since started
 	streaming atomic.Bool  // whether the last write was large
-	// partial is set by a write to part of a page. Such a file's pages stay, or
-	// each of its writes would first have to read the disk.
-	partial atomic.Bool
-	queued  atomic.Bool
+	// revisited is set by a small write that does not append whole pages. The
+	// file's pages then stay until DropCached, since the next write may need them.
+	revisited atomic.Bool
+	queued    atomic.Bool
 
 	// mu is held for reading while pages are sent or dropped.
 	mu sync.RWMutex
@@ -62,8 +62,8 @@ var writeBehindQueue = sync.OnceValue(func() chan<- *writeBehind {
 
 func (w *writeBehind) wrote(offset, length int64) {
 	w.streaming.Store(length >= streamSize)
-	if rest := length % cachePage; offset%cachePage != 0 || rest != 0 && rest != TrailerSize {
-		w.partial.Store(true)
+	if offset >= HeaderSize && length < streamSize && (offset%cachePage != 0 || length%cachePage != TrailerSize) {
+		w.revisited.Store(true)
 	}
 	w.cached.Add(length)
 	if w.unsent.Add(length) >= writeBehindAfter {
@@ -74,11 +74,13 @@ func (w *writeBehind) wrote(offset, length int64) {
 // synced is called after a good sync, when the pages are clean.
 func (w *writeBehind) synced() {
 	cached, next := w.cached.Load(), w.nextDrop.Load()
-	// What a checkpoint syncs may have been written before the file was opened.
-	worthwhile := cached >= leastDropped || cached == 0 && next == 0
-	if !w.keep.Load() && (cached >= writeBehindAfter || worthwhile && int64(time.Since(started)) >= next) {
+	if w.drops() && (cached >= writeBehindAfter || cached >= leastDropped && int64(time.Since(started)) >= next) {
 		w.enqueue()
 	}
+}
+
+func (w *writeBehind) drops() bool {
+	return !w.keep.Load() && (!w.revisited.Load() || w.streaming.Load())
 }
 
 func (w *writeBehind) enqueue() {
@@ -110,7 +112,9 @@ func (w *writeBehind) run() {
 			// Without a wait, this leaves a failure for the next sync to report.
 			_ = unix.SyncFileRange(int(fd), 0, 0, unix.SYNC_FILE_RANGE_WRITE)
 		}
-		w.drop(int(fd))
+		if w.drops() {
+			w.drop(int(fd))
+		}
 	})
 }
 
@@ -118,12 +122,24 @@ func (w *writeBehind) run() {
 // never synced is left alone, since a drop would start its write-back.
 func (w *writeBehind) closing(fd int) {
 	sent := w.cached.Load() - w.unsent.Load()
-	if !w.queued.Load() && sent < leastDropped && w.nextDrop.Load() == 0 {
+	if !w.drops() || !w.queued.Load() && sent < leastDropped && w.nextDrop.Load() == 0 {
 		return
 	}
 	// A deleted file's pages go with it, and need not be written.
 	if st := new(unix.Stat_t); unix.Fstat(fd, st) == nil && st.Nlink > 0 {
 		w.drop(fd)
+	}
+}
+
+// DropCached evicts the file's ciphertext from the page cache, as far as it is
+// on the device, and starts the write-back of the rest.
+func (f *File) DropCached() {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if o, isFile := f.backing.(*osFile); isFile {
+		o.behind.mu.RLock()
+		defer o.behind.mu.RUnlock()
+		o.behind.drop(o.fd)
 	}
 }
 
@@ -133,7 +149,7 @@ func (w *writeBehind) drop(fd int) {
 	w.cached.Store(0)
 	w.nextDrop.Store(int64(time.Since(started) + dropInterval))
 	var st unix.Stat_t
-	if w.partial.Swap(false) && !w.streaming.Load() || w.keep.Load() || unix.Fstat(fd, &st) != nil {
+	if w.keep.Load() || unix.Fstat(fd, &st) != nil {
 		return
 	}
 	if end := (st.Size - 2*cell) &^ (cachePage - 1); end > HeaderSize {

@@ -17,6 +17,7 @@ type Node struct {
 	// setID is set once the file has been seen with a set-id bit.
 	setID    atomic.Bool
 	mappings mappings
+	marks    writeMarks
 
 	// Guarded by Tree.mu.
 	backing  inode
@@ -37,6 +38,8 @@ type Node struct {
 	fd       int // the file's descriptor; it changes only under Tree.mu as well
 	writable bool
 	opens    int
+	// blank is set if the file was Blank when it was last closed.
+	blank bool
 }
 
 type link struct {

@@ -63,6 +63,9 @@ func (t *Tree) load(n *Node, write bool) error {
 		file.InheritFailure(broken)
 	}
 	file.OnFailure(func() { t.update(n, func() { n.kept.failed = true }) })
+	if n.blank {
+		file.WasSpare()
+	}
 	n.file, n.writable = file, write
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -143,6 +146,9 @@ func (t *Tree) closeIfIdle(n *Node) {
 		return
 	}
 	// With no user, the file's own locks are free, whatever their order.
+	if n.file != nil {
+		n.blank = n.file.Blank()
+	}
 	unsettled := n.file != nil && n.file.Unsettled() && !unlinked(n.fd)
 	t.mu.Lock()
 	unnamed := len(n.links) == 0 && n != t.root

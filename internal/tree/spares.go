@@ -54,10 +54,15 @@ func groupRuleOf(dir *unix.Stat_t) groupRule { return groupRule{dir.Gid, dir.Mod
 type pool struct {
 	ready   []spare
 	creates int
-	recent  [recentFiles]*cryptfile.File
+	recent  [recentFiles]newFile
 	// filling stays set after a failure, so that the pool makes no more.
 	filling bool
 	timeout *time.Timer
+}
+
+type newFile struct {
+	node *Node
+	file *cryptfile.File
 }
 
 type spares struct {
@@ -70,8 +75,9 @@ type spares struct {
 // that few are left over at its end.
 func (p *pool) wanted() int {
 	written := 0
-	for _, file := range p.recent {
-		if file != nil && file.Size() > 0 {
+	for _, r := range p.recent {
+		// A lease's holder writes past the node, and a later open past the file.
+		if r.node != nil && (r.node.marks.content.Load() || r.file.Size() > 0) {
 			written++
 		}
 	}
@@ -118,7 +124,7 @@ func (s *spares) take(like Template) (first spare, ok bool) {
 
 // Created tells the tree of a new file, so that it can make spares for the next.
 // create is as for MakeUnnamed.
-func (t *Tree) Created(like Template, file *cryptfile.File, create func(dirFD int) (int, error)) {
+func (t *Tree) Created(like Template, n *Node, file *cryptfile.File, create func(dirFD int) (int, error)) {
 	s := &t.spares
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -131,7 +137,7 @@ func (t *Tree) Created(like Template, file *cryptfile.File, create func(dirFD in
 		s.pools[like] = p
 	}
 	p.timeout.Reset(poolTimeout)
-	p.recent[p.creates%recentFiles] = file
+	p.recent[p.creates%recentFiles] = newFile{n, file}
 	p.creates++
 	if wanted := p.wanted(); !p.filling && wanted > 0 && len(p.ready) <= wanted/2 {
 		p.filling = true

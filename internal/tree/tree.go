@@ -34,6 +34,7 @@ type Tree struct {
 	log     *slog.Logger
 	job     jobSlot
 	freeing freeing
+	sweeper sweeper
 	spares  spares
 	memory  *memory // nil unless the tree outlasts its process
 
@@ -78,6 +79,7 @@ func inodeOf(st *unix.Stat_t) inode { return inode{st.Dev, st.Ino} }
 func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 	t := &Tree{data: data, dataFD: int(data.Fd()), log: log, lastID: RootID, numbers: map[inode]uint64{}}
 	t.unnamed, t.freeing.files = map[*Node]struct{}{}, map[*Node]*removal{}
+	t.sweeper.interval, t.sweeper.due = sweepInterval, map[uint64]struct{}{}
 	t.spares.pools = map[Template]*pool{}
 	t.backing, t.syncDir = cryptfile.OS, unix.Fsync
 	t.keys.set.Store(set)
@@ -103,6 +105,7 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 // else may be under way.
 func (t *Tree) Close() error {
 	t.job.close()
+	t.sweeper.close()
 	t.DropSpares()
 	t.spares.working.Wait()
 	t.names.Lock() // a new keeper may be asking for descriptors
