@@ -14,7 +14,7 @@ set -euo pipefail
 debian=(fuse3 postgresql gcc libc6-dev)
 if [ "${1:-}" != demo ]; then
 	debian+=(
-		e2fsprogs xfsprogs btrfs-progs rsync pgbackrest openssl qemu-user-static
+		e2fsprogs xfsprogs btrfs-progs util-linux-extra rsync pgbackrest openssl qemu-user-static
 		fio stress-ng sqlite3 redis-server mariadb-server-core mariadb-client-core
 		cppcheck musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 		docker.io podman
