@@ -4,7 +4,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"testing"
 
@@ -35,12 +34,10 @@ func TestTheGuidesKeyRecipes(t *testing.T) {
 	writeRow(t, c.Target)
 	before := c.Daemon().Generation
 
-	guide, err := os.ReadFile(testenv.Source(t, "docs/kubernetes.md"))
-	testenv.Must(t, err)
 	script := localKubectl
-	for _, block := range regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(string(guide), -1) {
-		if strings.Contains(block[1], "on_volume") {
-			script += strings.ReplaceAll(block[1], "/var/lib/tdefs/csi", d.Root)
+	for _, block := range csirig.GuideCommands(t) {
+		if strings.Contains(block, "on_volume") {
+			script += strings.ReplaceAll(block, "/var/lib/tdefs/csi", d.Root)
 		}
 	}
 	cmd := exec.Command("bash", "-euo", "pipefail", "-c", script)

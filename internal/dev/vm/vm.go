@@ -2,7 +2,7 @@
 // v2 or a kernel that users have. scripts/guest-root.sh builds the guest, and
 // scripts/test-guest.sh runs the tests, which carry the build tag "guest".
 //
-// A guest has no network and a throw-away disk. It can read the checkout and
+// A guest has no way out of the machine, and a throw-away disk. It can read the checkout and
 // $TDEFS_TOOLS, and writes to the host only in its own two directories.
 package vm
 
@@ -38,6 +38,9 @@ const commandLine = "root=/dev/vda rw console=ttyS0 loglevel=7 panic=-1 mitigati
 type Options struct {
 	MemoryMiB int  // 2048 by default
 	TPM       bool // give it a software TPM 2.0
+	// Network is the path of a network namespace that the test has made. The
+	// guest then has a network card, which is joined to the device tap0 there.
+	Network string
 }
 
 // Guest is a virtual machine. Its disk and TPM last until the test ends.
@@ -85,6 +88,10 @@ func (g *Guest) Start() {
 		g.startTPM()
 	}
 	cmd := exec.Command("qemu-system-x86_64", g.arguments()...)
+	if g.options.Network != "" {
+		cmd = exec.Command("nsenter", append(append([]string{"--net=" + g.options.Network}, cmd.Args...),
+			"-netdev", "tap,id=net,ifname=tap0,script=no,downscript=no", "-device", "virtio-net-pci,netdev=net,romfile=")...)
+	}
 	cmd.Stderr = os.Stderr
 	var err error
 	g.qemu, err = child.Start(cmd, syscall.SIGKILL)

@@ -36,7 +36,7 @@ func buildImage(t *testing.T, path string) {
 		debianPG + "/lib/plpgsql.so", debianPG + "/lib/dict_snowball.so",
 	}
 	files := slices.Clone(programs)
-	for _, match := range regexp.MustCompile(`(/\S+) \(0x`).FindAllStringSubmatch(testenv.Run(t, "ldd", programs...), -1) {
+	for _, match := range regexp.MustCompile(`(/\S+) \(0x`).FindAllStringSubmatch(testenv.Run(t, "ldd", append(programs, testenv.Library(t))...), -1) {
 		files = append(files, match[1])
 	}
 	shared := testenv.Run(t, "find", "/usr/share/postgresql/15", "-name", "man", "-prune", "-o", "-xtype", "f", "-print")

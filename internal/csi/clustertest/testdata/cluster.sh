@@ -1,17 +1,12 @@
 #!/usr/bin/env bash
-# Runs one part of a single-node cluster, whose state is in DIR.
+# Runs one part of a control plane, whose state is in DIR.
 #
-#   cluster.sh DIR ADDRESS PORT setup|etcd|apiserver|controller-manager|scheduler|kubelet [FLAG...]
+#   cluster.sh DIR ADDRESS PORT setup|etcd|apiserver|controller-manager|scheduler [FLAG...]
 set -euo pipefail
 cd "$1"
 address=$2 port=$3 part=$4
 shift 4
 
-case $part in
-controller-manager | scheduler | kubelet)
-	until curl -sf --noproxy '*' --cacert tls.crt "https://$address:$port/readyz"; do sleep 2; done
-	;;
-esac
 case $part in
 setup)
 	openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN=cluster \
@@ -22,7 +17,7 @@ setup)
 		echo "$token,${user%:"$group"},$name,$group" >>tokens.csv
 		cat >"$name.conf" <<-CONFIG
 			{"apiVersion": "v1", "kind": "Config", "current-context": "test",
-			 "clusters": [{"name": "test", "cluster": {"server": "https://$address:$port", "certificate-authority": "$PWD/tls.crt"}}],
+			 "clusters": [{"name": "test", "cluster": {"server": "https://$address:$port", "certificate-authority": "tls.crt"}}],
 			 "users": [{"name": "test", "user": {"token": "$token"}}],
 			 "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}]}
 		CONFIG
@@ -44,5 +39,4 @@ controller-manager)
 		--flex-volume-plugin-dir "$PWD/flex" "$@"
 	;;
 scheduler) exec kube-scheduler --kubeconfig admin.conf --leader-elect=false --secure-port 0 ;;
-kubelet) exec kubelet --kubeconfig node.conf --hostname-override node-1 --node-ip "$address" "$@" ;;
 esac

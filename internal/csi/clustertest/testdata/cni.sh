@@ -1,5 +1,5 @@
 #!/bin/bash
-# The least CNI plugin: a pod gets its own network namespace, and reaches only the node.
+# The least CNI plugin: a pod gets its own network namespace, routed through the node.
 set -euo pipefail
 cat >/dev/null
 [ "$CNI_COMMAND" = ADD ] || exit 0
@@ -18,7 +18,7 @@ LINK
 inside <<LINK
 address add 10.1.0.$n/32 dev $CNI_IFNAME
 link set $CNI_IFNAME up
-route add 10.0.0.1/32 dev $CNI_IFNAME
+route add default via 10.0.0.2 dev $CNI_IFNAME onlink
 LINK
 cat <<RESULT
 {"cniVersion": "0.3.1", "interfaces": [{"name": "$CNI_IFNAME", "sandbox": "$CNI_NETNS"}],

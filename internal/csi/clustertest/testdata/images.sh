@@ -31,6 +31,8 @@ cp -rL --parents /usr/share/postgresql/15/{*.*,timezonesets,tsearch_data,extensi
 install -D internal/docker/enginetest/testdata/entrypoint.sh "$root/entrypoint.sh"
 install -d -m 1777 "$root"/{tmp,var/run/postgresql}
 install -D -m 644 <(echo 'postgres:x:999:999::/tmp:/bin/sh') "$root/etc/passwd"
+mapfile -t needed < <(ldd "$programs/libtdefs.so" | grep -oP '=> \K\S+')
 $pack docker.io/library/postgres:15 "$out/images/postgres.tar" "$root" \
 	"{\"Entrypoint\":[\"/entrypoint.sh\"],\"Cmd\":[\"postgres\"],\"Env\":[\"PATH=$pg/bin:/usr/bin:/bin\"]}" \
-	/bin/{sh,cat,chmod,dd,mkdir,sleep} /usr/bin/{id,locale} $pg/bin/{postgres,initdb,psql,pgbench,pg_basebackup} $pg/lib/{plpgsql,dict_snowball}.so
+	/bin/{sh,cat,chmod,dd,mkdir,sleep} /usr/bin/{id,locale} $pg/bin/{postgres,initdb,psql,pgbench,pg_basebackup} $pg/lib/{plpgsql,dict_snowball}.so \
+	"${needed[@]}"
