@@ -16,7 +16,7 @@ type file struct {
 	lent    atomic.Bool
 
 	// telling is held while the kernel is told the size. That may wait for a read
-	// of the file, so mu is not held with it.
+	// of the file, so mu is not held meanwhile. It is taken before mu.
 	telling sync.Mutex
 	// untold is set while holders may have extended the file since the kernel was told.
 	untold atomic.Bool
@@ -120,7 +120,10 @@ func (f *file) recall() {
 func (f *file) tellSize() {
 	f.telling.Lock()
 	defer f.telling.Unlock()
-	if !f.untold.Swap(false) {
+	var untold bool
+	// If new handles have allowed extensions again, the update sets it again.
+	f.change(func() { untold = f.untold.Swap(false) })
+	if !untold {
 		return
 	}
 	// Holders write whole cells, so any other size came through the kernel.
