@@ -31,6 +31,11 @@ func (f *File) WatchSinceOpen() *Watcher { return &Watcher{file: f} }
 // Settle tries to make the disk agree with the cache after a failed change, so
 // that another File may trust what it reads. A failure counts as a sync's.
 func (f *File) Settle() {
+	f.syncs.mu.Lock()
+	if f.broken == nil {
+		f.collectFailure()
+	}
+	f.syncs.mu.Unlock()
 	if f.Unsettled() {
 		err := f.finishCut()
 		f.syncs.mu.Lock()

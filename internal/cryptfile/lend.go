@@ -173,8 +173,7 @@ func (f *File) Lend(s *Shared, reopen func(fd int) error) ([]byte, error) {
 		return nil, ErrNotNow
 	}
 	defer f.syncs.mu.Unlock()
-	// There is nothing to write out there, so this only collects an earlier failure.
-	f.syncs.record(f.backing.WriteOut(MaxSize, 1))
+	f.collectFailure()
 	if err := f.mayLend(); err != nil {
 		return nil, err
 	}

@@ -83,6 +83,12 @@ func (f *File) flush(dataOnly bool) {
 	}
 }
 
+// collectFailure records a failed write-back that the descriptor has yet to report.
+// One that is opened later would not, if another process has heard of it. It needs syncs.mu.
+func (f *File) collectFailure() {
+	f.syncs.record(f.backing.WriteOut(MaxSize, 1)) // there is nothing to write out there
+}
+
 // durably makes a change and syncs it. It fails if any sync failed meanwhile,
 // because that one may have used up the report that the change was lost.
 func (f *File) durably(change func() error) error {
