@@ -62,6 +62,16 @@ static void count_call(_Atomic uint64_t *calls, _Atomic uint64_t *bytes, ssize_t
 	atomic_fetch_add_explicit(bytes, (uint64_t)length, memory_order_relaxed);
 }
 
+// A read is decrypted where it lands, so no two parts may share memory.
+static bool overlaps(struct span span)
+{
+	for (const struct iovec *a = span.parts + 1; a < span.parts + span.count; a++)
+		for (const struct iovec *b = span.parts; b < a; b++)
+			if ((uintptr_t)a->iov_base - (uintptr_t)b->iov_base < b->iov_len || (uintptr_t)b->iov_base - (uintptr_t)a->iov_base < a->iov_len)
+				return true;
+	return false;
+}
+
 static ssize_t read_span(struct lease *lease, struct span span)
 {
 	const struct shared *shared = lease->shared;
@@ -161,6 +171,18 @@ static void unlock(struct lease *lease)
 	lease->writing = false;
 }
 
+// touch reads each page of the source. It may be a mapping of this very file, whose
+// first fault makes the daemon wait for the lock.
+static void touch(struct span span)
+{
+	enum { SMALLEST_PAGE = 4096 };
+	for (const struct iovec *part = span.parts; part < span.parts + span.count; part++) {
+		const volatile uint8_t *bytes = part->iov_base;
+		for (size_t at = 0; at < part->iov_len; at += SMALLEST_PAGE - (uintptr_t)(bytes + at) % SMALLEST_PAGE)
+			(void)bytes[at];
+	}
+}
+
 static bool write_span(struct lease *lease, struct span span)
 {
 	bool grows = span.end > lease->shared->size;
@@ -170,6 +192,7 @@ static bool write_span(struct lease *lease, struct span span)
 		lease_end(lease);
 		return false;
 	}
+	touch(span);
 	// A handler that ran now could use the file through the mount, and wait for its own lock.
 	uint64_t all_but_faults = ~(1UL << (SIGSEGV - 1) | 1UL << (SIGBUS - 1) | 1UL << (SIGSYS - 1)), mask;
 	syscall(SYS_rt_sigprocmask, SIG_BLOCK, &all_but_faults, &mask, sizeof mask);
@@ -226,7 +249,7 @@ ssize_t direct_read(int fd, const struct iovec *parts, int count, off_t offset)
 	if (!measure(&span, parts, count, offset))
 		return DECLINED;
 	struct call call = begin(fd, true);
-	return finish(call, call.lease ? read_span(call.lease, span) : DECLINED);
+	return finish(call, call.lease && !overlaps(span) ? read_span(call.lease, span) : DECLINED);
 }
 
 ssize_t direct_write(int fd, const struct iovec *parts, int count, off_t offset)
@@ -238,8 +261,13 @@ ssize_t direct_write(int fd, const struct iovec *parts, int count, off_t offset)
 	struct lease *lease = call.lease;
 	if (!lease || !write_span(lease, span))
 		return finish(call, DECLINED);
-	if ((lease->flags & O_DSYNC) && sync_stored(lease, (lease->flags & O_SYNC) == O_SYNC ? SYS_fsync : SYS_fdatasync) != 0)
-		return finish(call, DECLINED);
+	int failure = lease->flags & O_DSYNC ? sync_stored(lease, (lease->flags & O_SYNC) == O_SYNC ? SYS_fsync : SYS_fdatasync) : 0;
+	if (failure != 0) {
+		// This tells the daemon. A repeated write could succeed: a server that has just taken over never hears of the failure.
+		syscall(SYS_fdatasync, fd);
+		call.saved_errno = failure;
+		return finish(call, FAILED);
+	}
 	if (!lease_valid(lease))
 		return finish(call, DECLINED);
 	count_call(&lease_counters(lease)->writes, &lease_counters(lease)->bytes_written, span.end - span.start);

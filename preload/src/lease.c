@@ -225,6 +225,16 @@ bool lease_is_ours(int number)
 	return false;
 }
 
+void lease_disown(int number)
+{
+	for (int fd = 0; number >= lowest_own && fd < fds_seen; fd++) {
+		if (leases[fd].stored == number && getpid() == owner) {
+			leases[fd].stored = -1;
+			drop(&leases[fd]);
+		}
+	}
+}
+
 static bool within(int fd, unsigned first, unsigned last) { return fd > 0 && (unsigned)fd >= first && (unsigned)fd <= last; }
 
 bool lease_forget(unsigned first, unsigned last)
@@ -260,6 +270,18 @@ bool lease_make_room(int number)
 	return counted_leases < before;
 }
 
+int lease_made(int fd)
+{
+	int saved = errno;
+	if (fd >= 0) {
+		lease_disown(fd);
+		lease_forget((unsigned)fd, (unsigned)fd);
+		lease_make_room(fd);
+	}
+	errno = saved;
+	return fd;
+}
+
 void lease_withdraw(int fd, enum operation why)
 {
 	// The daemon recalls the lease, if there is one. The stat brings the kernel up to date.
@@ -272,7 +294,7 @@ void lease_withdraw_all(void)
 {
 	asynchronous = true;
 	for (int fd = 0; fd < fds_seen; fd++)
-		if (leases[fd].kind == ON_TDEFS)
+		if (leases[fd].kind == ON_TDEFS || marked(fd)) // it may have pledged under another number
 			lease_withdraw(fd, WITHDRAW);
 }
 

@@ -47,6 +47,11 @@ struct counters *lease_counters(const struct lease *lease);
 bool lease_is_leasable(int fd);
 // lease_is_ours reports whether fd is a lease's own descriptor.
 bool lease_is_ours(int fd);
+// lease_disown is told of a number that the kernel has just given out. A lease that
+// takes it for its own has lost its descriptor to an unseen close.
+void lease_disown(int number);
+// lease_made is told of the program's new descriptor, or -1, and returns it. It keeps errno.
+int lease_made(int fd);
 // lease_forget is told of descriptors that are being closed or replaced. It
 // returns false if another thread still uses one that is a lease's own.
 bool lease_forget(unsigned first, unsigned last);

@@ -100,6 +100,7 @@ static bool accept_grant(struct lease *lease, const struct grant *grant, const i
 	int stored = place(fds[STORED_FD], counted, &lease->counted);
 	if (stored <= 0)
 		return false;
+	lease_disown(stored);
 	lease->stored = stored;
 	syscall(SYS_mlock, lease->key, sizeof *lease->key); // as far as the limit allows
 	*lease->key = grant->key;

@@ -78,17 +78,6 @@ static bool should_retry(int errno_before)
 	return freed;
 }
 
-static int made(int fd)
-{
-	int saved = errno;
-	if (fd >= 0) {
-		lease_forget((unsigned)fd, (unsigned)fd);
-		lease_make_room(fd);
-	}
-	errno = saved;
-	return fd;
-}
-
 #define RETRIED(failed, call)                                                                                                     \
 	({                                                                                                                        \
 		int before = errno;                                                                                               \
@@ -109,19 +98,19 @@ static int made(int fd)
 WRAP(int, open, (const char *path, int flags, ...))
 {
 	mode_t mode = MODE_AFTER(flags);
-	return made(RETRIED(-1, NEXT(open)(path, flags, mode)));
+	return lease_made(RETRIED(-1, NEXT(open)(path, flags, mode)));
 }
 
 WRAP(int, openat, (int directory, const char *path, int flags, ...))
 {
 	mode_t mode = MODE_AFTER(flags);
-	return made(RETRIED(-1, NEXT(openat)(directory, path, flags, mode)));
+	return lease_made(RETRIED(-1, NEXT(openat)(directory, path, flags, mode)));
 }
 
-WRAP(int, dup, (int fd)) { return made(RETRIED(-1, NEXT(dup)(fd))); }
-WRAP(int, socket, (int domain, int type, int protocol)) { return made(RETRIED(-1, NEXT(socket)(domain, type, protocol))); }
-WRAP(int, accept, (int fd, void *address, socklen_t *length)) { return made(RETRIED(-1, NEXT(accept)(fd, address, length))); }
-WRAP(int, accept4, (int fd, void *address, socklen_t *length, int flags)) { return made(RETRIED(-1, NEXT(accept4)(fd, address, length, flags))); }
+WRAP(int, dup, (int fd)) { return lease_made(RETRIED(-1, NEXT(dup)(fd))); }
+WRAP(int, socket, (int domain, int type, int protocol)) { return lease_made(RETRIED(-1, NEXT(socket)(domain, type, protocol))); }
+WRAP(int, accept, (int fd, void *address, socklen_t *length)) { return lease_made(RETRIED(-1, NEXT(accept)(fd, address, length))); }
+WRAP(int, accept4, (int fd, void *address, socklen_t *length, int flags)) { return lease_made(RETRIED(-1, NEXT(accept4)(fd, address, length, flags))); }
 WRAP(int, pipe, (int *fds)) { return RETRIED(-1, NEXT(pipe)(fds)); }
 WRAP(int, pipe2, (int *fds, int flags)) { return RETRIED(-1, NEXT(pipe2)(fds, flags)); }
 WRAP(FILE *, fopen, (const char *path, const char *mode)) { return RETRIED(NULL, NEXT(fopen)(path, mode)); }

@@ -110,7 +110,8 @@ WRAP(int, fcntl, (int fd, int command, ...))
 	va_end(list);
 	if (command == F_SETFL && (argument & (O_APPEND | O_DIRECT)))
 		withdraw(fd, WITHDRAW);
-	return NEXT(fcntl)(fd, command, argument);
+	int result = NEXT(fcntl)(fd, command, argument);
+	return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? lease_made(result) : result;
 }
 
 WRAP(FILE *, fdopen, (int fd, const char *mode))

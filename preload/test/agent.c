@@ -64,6 +64,20 @@ static long map_file(int fd, long offset, long length, long seed)
 	return munmap(map, size) == 0 ? hashed(length) : -1;
 }
 
+// copy_start writes the start of the file to offset, from a mapping that the library does not see.
+static long copy_start(int fd, long offset, size_t length)
+{
+	long map = syscall(SYS_mmap, NULL, length, PROT_READ, MAP_SHARED, fd, 0L);
+	return map == -1 ? -1 : pwrite(fd, (void *)map, length, offset);
+}
+
+// read_twice reads two ranges in a row into the same memory.
+static long read_twice(int fd, long offset, size_t length)
+{
+	struct iovec same[] = {{data, length}, {data, length}};
+	return hashed(preadv(fd, same, 2, offset) / 2);
+}
+
 static long splice_file(int fd, off_t offset, long length)
 {
 	int copy = memfd_create("copy", 0);
@@ -214,6 +228,8 @@ static long perform(const char *verb, const long n[], const char *path)
 	ON("write", write(fd, fill(n[2], n[3]), length));
 	ON("pread", hashed(pread(fd, data, length, n[1])));
 	ON("preadv", hashed(preadv(fd, two, 2, n[1])));
+	ON("readtwice", read_twice(fd, n[1], length));
+	ON("rawcopy", copy_start(fd, n[1], length));
 	ON("read", hashed(read(fd, data, length)));
 	ON("splice", splice_file(fd, n[1], n[2]));
 	ON("map", map_file(fd, n[1], n[2], n[3]));
