@@ -261,7 +261,7 @@ ssize_t direct_write(int fd, const struct iovec *parts, int count, off_t offset)
 	struct lease *lease = call.lease;
 	if (!lease || !write_span(lease, span))
 		return finish(call, DECLINED);
-	int failure = lease->flags & O_DSYNC ? sync_stored(lease, (lease->flags & O_SYNC) == O_SYNC ? SYS_fsync : SYS_fdatasync) : 0;
+	int failure = (lease->flags & O_DSYNC) ? sync_stored(lease, (lease->flags & O_SYNC) == O_SYNC ? SYS_fsync : SYS_fdatasync) : 0;
 	if (failure != 0) {
 		// This tells the daemon. A repeated write could succeed: a server that has just taken over never hears of the failure.
 		syscall(SYS_fdatasync, fd);
