@@ -27,4 +27,4 @@ fi
 "$cc" -std=gnu11 -O2 -D_GNU_SOURCE -fPIC -shared -fvisibility=hidden -fstack-protector-strong \
 	-Wall -Wextra -Wconversion -Wshadow -Wformat=2 -Wstack-usage=1664 -Werror \
 	-Wl,-z,now,-z,relro,-z,noexecstack,-z,nodelete "$@" -o "$output" \
-	"$src"/{cipher,lease,request,direct,wrap_io,wrap_fds}.c "${engines[@]}" "${libdl[@]}"
+	"$src"/{cipher,lease,request,span,direct,wrap_io,wrap_fds}.c "${engines[@]}" "${libdl[@]}"
