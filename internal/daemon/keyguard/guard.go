@@ -9,7 +9,6 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
@@ -49,7 +48,6 @@ type Config struct {
 type Guard struct {
 	config Config
 	path   string // leads to the keyring even if the store is renamed
-	device uint64 // that holds the keyring's directory
 	watch  *watch
 
 	refresh  chan chan struct{}
@@ -58,9 +56,10 @@ type Guard struct {
 	stopped  chan struct{}
 	alarm    atomic.Pointer[Alarm]
 
-	mu         sync.Mutex // guards generation, and orders the changes of newest
+	mu         sync.Mutex // guards generation, and orders the changes of the rest
 	generation keys.ID    // that the mount uses
 	newest     atomic.Pointer[keys.Keyring]
+	device     atomic.Uint64 // from which the keyring was last read
 }
 
 // Start takes its first copy of the keyring before it returns.
@@ -72,8 +71,11 @@ func Start(config Config) *Guard {
 	if g.inStore() {
 		g.path = fmt.Sprintf("/proc/self/fd/%d/%s", config.Store.Dir().Fd(), store.KeyringName)
 	}
-	g.device, g.watch = deviceOf(filepath.Dir(g.path)), newWatch(g.path, config.Log)
-	g.newest.Store(recall(config.Memory, config.Keyring))
+	g.watch = newWatch(g.path, config.Log)
+	// The medium may have been taken away under an earlier server.
+	newest, device := recall(config.Memory, config.Keyring)
+	g.newest.Store(newest)
+	g.device.Store(device)
 	_, _ = g.inspect() // run looks again, and raises the alarm
 	go g.run()
 	return g
@@ -106,14 +108,15 @@ func (g *Guard) Keep(keyring *keys.Keyring) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.generation = keyring.Current()
-	g.keep(keyring)
+	g.keep(keyring, g.device.Load())
 }
 
-func (g *Guard) keep(keyring *keys.Keyring) {
-	if old := g.newest.Swap(keyring); old != nil && old.Equal(keyring) {
+func (g *Guard) keep(keyring *keys.Keyring, device uint64) {
+	moved := g.device.Swap(device) != device
+	if old := g.newest.Swap(keyring); old != nil && old.Equal(keyring) && !moved {
 		return
 	}
-	if err := remember(g.config.Memory, keyring); err != nil {
+	if err := remember(g.config.Memory, keyring, device); err != nil {
 		g.config.Log.Warn("the copy of the keyring would not outlive this process", "error", err)
 	}
 }
@@ -159,6 +162,7 @@ func (g *Guard) inStore() bool { return g.config.Keyring == g.config.Store.Keyri
 func (g *Guard) inspect() (*keys.Keyring, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	device, _ := g.medium() // first, since it may go as soon as it has been read
 	keyring, err := keys.Peek(g.path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -170,7 +174,7 @@ func (g *Guard) inspect() (*keys.Keyring, error) {
 	case !slices.ContainsFunc(keyring.Generations(), func(generation keys.Generation) bool { return generation.ID == g.generation }):
 		return nil, fmt.Errorf("the keyring %s lacks generation %s, which the mount uses", g.path, g.generation)
 	}
-	g.keep(keyring)
+	g.keep(keyring, device)
 	return keyring, nil
 }
 
@@ -218,20 +222,4 @@ func (g *Guard) rescue() error {
 // describe shows the keyring's path as the user knows it.
 func (g *Guard) describe(err error) string {
 	return strings.ReplaceAll(err.Error(), g.path, g.config.Keyring)
-}
-
-// takenAway reports whether a keyring outside the store was on a file system
-// that has been unmounted, such as a USB stick. That is no loss, and a copy must
-// not appear on the disk beneath.
-func (g *Guard) takenAway() bool {
-	return !g.inStore() && (g.Newest() == nil || deviceOf(filepath.Dir(g.path)) != g.device)
-}
-
-// deviceOf returns the device of a directory, or of its nearest parent that exists.
-func deviceOf(dir string) uint64 {
-	var st unix.Stat_t
-	for unix.Stat(dir, &st) != nil && dir != filepath.Dir(dir) {
-		dir = filepath.Dir(dir)
-	}
-	return st.Dev
 }

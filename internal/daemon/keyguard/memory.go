@@ -2,7 +2,10 @@ package keyguard
 
 import (
 	"encoding/binary"
+	"io"
 	"os"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/keys"
 )
@@ -11,42 +14,50 @@ import (
 // not in use, and then the header is switched, so a kill leaves a whole copy.
 const (
 	halfSize   = 1 << 20 // the limit of a keyring
-	headerSize = 8       // the copy's offset and its size, 32 bits each
+	headerSize = 16
 )
 
-func readHeader(memory *os.File) (offset, size int64) {
-	var header [headerSize]byte
-	if _, err := memory.ReadAt(header[:], 0); err != nil {
-		return 0, 0
-	}
-	return int64(binary.LittleEndian.Uint32(header[:])), int64(binary.LittleEndian.Uint32(header[4:]))
+type header struct {
+	Offset, Size uint32
+	Device       uint64 // on which the keyring was
 }
 
-func remember(memory *os.File, keyring *keys.Keyring) error {
+// readHeader returns zeros for an empty memory.
+func readHeader(memory *os.File) (h header) {
+	_ = binary.Read(io.NewSectionReader(memory, 0, headerSize), binary.NativeEndian, &h) // it fills all or nothing
+	return h
+}
+
+func remember(memory *os.File, keyring *keys.Keyring, device uint64) error {
 	if memory == nil {
 		return nil
 	}
-	data, offset := keyring.Bytes(), int64(headerSize)
-	if used, _ := readHeader(memory); used == offset {
-		offset += halfSize
+	data := keyring.Bytes()
+	next, spare := uint32(headerSize), uint32(headerSize+halfSize)
+	if readHeader(memory).Offset == next {
+		next, spare = spare, next
 	}
-	if _, err := memory.WriteAt(data, offset); err != nil {
+	if _, err := memory.WriteAt(data, int64(next)); err != nil {
 		return err
 	}
-	_, err := memory.WriteAt(binary.LittleEndian.AppendUint64(nil, uint64(len(data))<<32|uint64(offset)), 0)
-	return err
+	err := binary.Write(io.NewOffsetWriter(memory, 0), binary.NativeEndian, header{next, uint32(len(data)), device})
+	if err != nil {
+		return err
+	}
+	// The copy before may have a slot that was revoked or a key that was pruned.
+	return unix.Fallocate(int(memory.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, int64(spare), halfSize)
 }
 
 // recall returns nil if the memory holds no keyring.
-func recall(memory *os.File, path string) *keys.Keyring {
+func recall(memory *os.File, path string) (keyring *keys.Keyring, device uint64) {
 	if memory == nil {
-		return nil
+		return nil, 0
 	}
-	offset, size := readHeader(memory)
-	data := make([]byte, min(size, halfSize))
-	if _, err := memory.ReadAt(data, offset); err != nil {
-		return nil
+	h := readHeader(memory)
+	data := make([]byte, min(h.Size, halfSize))
+	if _, err := memory.ReadAt(data, int64(h.Offset)); err != nil {
+		return nil, 0
 	}
-	keyring, _ := keys.Parse(path, data) // nil if it is none
-	return keyring
+	keyring, _ = keys.Parse(path, data) // nil if it is none
+	return keyring, h.Device
 }
