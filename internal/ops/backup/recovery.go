@@ -14,6 +14,7 @@ import (
 	"github.com/tdefs/tdefs/internal/mount"
 	"github.com/tdefs/tdefs/internal/postgres"
 	"github.com/tdefs/tdefs/internal/store"
+	"github.com/tdefs/tdefs/keys"
 )
 
 // Moves maps directories to where they will be after a restore. All are clean, absolute paths.
@@ -61,11 +62,15 @@ func (r *restoration) prepareRecovery(label, tablespaceMap string) ([]postgres.T
 			return nil, err
 		}
 	}
+	under, err := r.recoveryKeys()
+	if err != nil {
+		return nil, err
+	}
 	like := entry{UID: owner.UID, GID: owner.GID, Mode: 0o600 | owner.Mode&syscall.S_IRGRP, Modified: time.Now().UnixNano()}
 	return spaces, errors.Join(
-		r.encrypt(t, path.Join(dataDir, postgres.LabelFile), label, &like),
-		r.encrypt(t, path.Join(dataDir, postgres.MapFile), postgres.FormatMap(spaces), &like),
-		r.encrypt(t, path.Join(dataDir, postgres.RecoverySignal), "", &like))
+		encrypt(t, under, path.Join(dataDir, postgres.LabelFile), label, &like),
+		encrypt(t, under, path.Join(dataDir, postgres.MapFile), postgres.FormatMap(spaces), &like),
+		encrypt(t, under, path.Join(dataDir, postgres.RecoverySignal), "", &like))
 }
 
 // checkMoves refuses a move that moves nothing. It is mistyped, and the
@@ -87,8 +92,30 @@ func (r *restoration) checkMoves(spaces []postgres.Tablespace) error {
 	return nil
 }
 
+// keysAsOf is a set of keys whose current generation is an earlier one.
+type keysAsOf struct {
+	*keys.Set
+	generation keys.ID
+}
+
+func (k keysAsOf) Current() keys.ID { return k.generation }
+
+// recoveryKeys returns the keys for new files in the restored store. Those that
+// were given may come from a later keyring than the one that the store gets.
+func (r *restoration) recoveryKeys() (cryptfile.Keys, error) {
+	own, err := keys.Peek(path.Join(r.ClusterStore(), store.KeyringName))
+	if err != nil {
+		return r.Keys, nil // it is kept elsewhere, or only the one that was given can be used
+	}
+	if !slices.Contains(r.Keys.Generations(), own.Current()) {
+		return nil, failure.New(failure.Failed, "the keyring that was given lacks generation %s, which the backup uses", own.Current()).
+			WithHint("leave out --keyring, and give a secret that opened the volume when the backup was made")
+	}
+	return keysAsOf{r.Keys, own.Current()}, nil
+}
+
 // encrypt writes a file into a store that is not mounted.
-func (r *restoration) encrypt(t target, name, text string, like *entry) error {
+func encrypt(t target, under cryptfile.Keys, name, text string, like *entry) error {
 	if err := t.Remove(name); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
@@ -96,7 +123,7 @@ func (r *restoration) encrypt(t target, name, text string, like *entry) error {
 	if err != nil {
 		return err
 	}
-	f, err := cryptfile.OpenStaged(cryptfile.OS(stored), r.Keys)
+	f, err := cryptfile.OpenStaged(cryptfile.OS(stored), under)
 	if err != nil {
 		return errors.Join(err, stored.Close())
 	}
