@@ -38,9 +38,11 @@ func New(ctx context.Context, path string, cipher blockcipher.Algorithm, secret 
 	}
 	doc.Slots = []slot{first}
 	edit := &Edit{doc: doc, keys: make(map[ID][]byte), credentials: creds}
-	if _, err := edit.Rotate(); err != nil {
+	id, err := edit.Rotate()
+	if err != nil {
 		return nil, err
 	}
+	defer clear(edit.keys[id]) // the result has its own copy
 	return edit.finish(path)
 }
 

@@ -126,6 +126,7 @@ func (d *driver) create(ctx context.Context, v *volume.Volume, c class, r *spec.
 		if keyring, err = v.NewKeyring(ctx, d.key(c, r.GetSecrets()), c.Cipher); err != nil {
 			return 0, err
 		}
+		defer volume.Wipe(keyring)
 	}
 	if isNew {
 		notes, err := c.notes()

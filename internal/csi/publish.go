@@ -80,13 +80,16 @@ func (d *driver) mountVolume(ctx context.Context, v *volume.Volume, m volume.Mou
 		if err != nil {
 			return err
 		}
+		defer volume.Wipe(keyring)
 		if err := v.Format(ctx, keyring); err != nil {
 			return err
 		}
 	} else if m.State == volume.Mounted {
-		if _, err := v.Unlock(ctx, key); err != nil {
+		keyring, err := v.Unlock(ctx, key)
+		if err != nil {
 			return err
 		}
+		volume.Wipe(keyring)
 	}
 	return v.Mount(ctx, key, volume.Options{Preload: c.Preload, Context: a.context})
 }

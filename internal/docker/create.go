@@ -63,6 +63,7 @@ func (v *dockerVolume) makeStore(ctx context.Context, o options) error {
 	if err != nil {
 		return err
 	}
+	defer volume.Wipe(keyring)
 	notes := volume.Notes{}
 	if o.key != "" {
 		notes[keyNameFile] = o.key

@@ -41,7 +41,11 @@ func (v *Volume) withSource(ctx context.Context, key Key, use func(keysource.Sou
 	return use(source)
 }
 
-// NewKeyring returns a keyring for the volume, in memory.
+// Wipe overwrites an unlocked keyring's generations. A front outlives prunes and
+// volumes, and its memory may be swapped.
+func Wipe(keyring *keys.Unlocked) { keyring.Set().Destroy(keyring.Set().Generations()...) }
+
+// NewKeyring returns a keyring for the volume, in memory, for the caller to Wipe.
 func (v *Volume) NewKeyring(ctx context.Context, key Key, cipher blockcipher.Algorithm) (*keys.Unlocked, error) {
 	return v.withSource(ctx, key, func(source keysource.Source) (*keys.Unlocked, error) {
 		secret, err := source.NewSecret(ctx, v.KeyringPath())
@@ -52,7 +56,7 @@ func (v *Volume) NewKeyring(ctx context.Context, key Key, cipher blockcipher.Alg
 	})
 }
 
-// Unlock opens the volume's keyring.
+// Unlock opens the volume's keyring, for the caller to Wipe.
 func (v *Volume) Unlock(ctx context.Context, key Key) (*keys.Unlocked, error) {
 	keyring, err := keys.Load(v.KeyringPath())
 	if err != nil {

@@ -103,6 +103,7 @@ func (v *Volume) startDaemon(ctx context.Context, key Key, options Options) erro
 	if err != nil {
 		return err
 	}
+	defer Wipe(unlocked)
 	if m, err := v.Find(); err != nil {
 		return err
 	} else if m.State == Unmounted {
