@@ -39,7 +39,7 @@ Examples:
   tdefs unmount /srv/pg
 
 Exit codes: 0 done, 1 failed, 2 wrong usage, 3 wrong secret, 4 busy,
-5 damage or a leak found, 6 Vault refused the credential of mount --foreground.`,
+5 damage or a leak found, 6 Vault refused the credential of a systemd unit's mount.`,
 		Version:      Version(),
 		Commands:     commands(),
 		Action:       missingCommand,

@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"github.com/tdefs/tdefs/blockcipher"
+	"github.com/tdefs/tdefs/internal/daemon"
 	"github.com/tdefs/tdefs/internal/failure"
 	"github.com/tdefs/tdefs/internal/keysource"
 	"github.com/tdefs/tdefs/internal/keysource/vault"
@@ -66,9 +67,9 @@ func unlock(c *cli.Context, store *store.Store) (*keys.Unlocked, error) {
 	}
 	source.Log = keyLog(c, store.Path())
 	unlocked, err := source.Unlock(c.Context, keyring)
-	// A service manager must not restart the mount for this. Other commands keep
-	// the code that scripts know.
-	if errors.Is(err, vault.ErrRefused) && c.Bool("foreground") {
+	// systemd must not restart the mount for this. Any other caller gets the code
+	// that scripts know.
+	if errors.Is(err, vault.ErrRefused) && c.Bool("foreground") && daemon.UnderSystemd() {
 		return nil, failure.WithCode(err, failure.Refused)
 	}
 	return unlocked, err

@@ -26,6 +26,9 @@ func (d *daemon) notifyNewKeeper(pid int) {
 	}
 }
 
+// UnderSystemd reports whether systemd waits to be told that this process is ready.
+func UnderSystemd() bool { return notifySocket() != "" }
+
 func notifySocket() string { return os.Getenv("NOTIFY_SOCKET") }
 
 // notify speaks the protocol of sd_notify(3).

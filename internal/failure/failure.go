@@ -21,7 +21,7 @@ const (
 	WrongSecret Code = 3 // the secret opens no slot
 	Busy        Code = 4 // the store or the mount is in use
 	Damage      Code = 5 // damage or a leak was found
-	Refused     Code = 6 // a key service refused the credential of a mount in the foreground
+	Refused     Code = 6 // a key service refused the credential of a systemd unit's mount
 )
 
 // Error is an error with an exit code, a hint, or both.

@@ -152,9 +152,12 @@ func testSealed(v vaultVolume) {
 func testRefusedMount(v vaultVolume) {
 	wrong := file(v.t, "wrong")
 	for _, login := range [][]string{{"--vault-token-file", wrong}, {"--vault-role-id", "the-role", "--vault-secret-id-file", wrong}} {
-		r := testenv.TryTdefs(v.t, append([]string{"mount", "--foreground", "--key-timeout", "1h", "--vault-key", "pg", v.Store, v.Dir}, login...)...)
-		if r.Code != 6 || !strings.Contains(r.Stderr, "credential was refused") {
-			v.t.Errorf("%q: exit code %d\n%s", login, r.Code, r.Stderr)
+		for systemd, want := range map[string]int{"": 1, filepath.Join(v.t.TempDir(), "notify"): 6} {
+			v.t.Setenv("NOTIFY_SOCKET", systemd)
+			r := testenv.TryTdefs(v.t, append([]string{"mount", "--foreground", "--key-timeout", "1h", "--vault-key", "pg", v.Store, v.Dir}, login...)...)
+			if r.Code != want || !strings.Contains(r.Stderr, "credential was refused") {
+				v.t.Errorf("%q: exit code %d, want %d\n%s", login, r.Code, want, r.Stderr)
+			}
 		}
 	}
 }
