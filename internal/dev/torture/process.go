@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/tdefs/tdefs/internal/dev/child"
+	"github.com/tdefs/tdefs/internal/dev/fusemount"
 )
 
 // timeout bounds every wait, so that a hang becomes a failure with evidence.
@@ -56,8 +57,7 @@ func (p *process) kill() error {
 	if p == nil || !p.Running() {
 		return nil
 	}
-	_ = syscall.Kill(-p.Pid(), syscall.SIGKILL) // it may have just ended
-	return p.Kill()
+	return fusemount.Kill(p.Process)
 }
 
 // wait returns the process's exit status, killing it if it takes too long.
