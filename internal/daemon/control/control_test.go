@@ -76,6 +76,28 @@ func TestRequests(t *testing.T) {
 func TestAnotherUserIsHungUpOn(t *testing.T) {
 	l, err := Listen(newStore(t), true)
 	testenv.Must(t, err)
+	expectHangUp(t, l)
+}
+
+func TestOnAFullDiskTheSocketAdmitsOnlyItsOwner(t *testing.T) {
+	testenv.NeedRoot(t)
+	dir := testenv.TempDir(t)
+	testenv.Must(t, unix.Mount("tmpfs", dir, "tmpfs", 0, "nr_inodes=1,mode=0777"))
+	store, err := os.Open(dir)
+	testenv.Must(t, err)
+	defer store.Close() //nolint:errcheck // only read
+	l, err := Listen(store, false)
+	if err != nil || !errors.Is(l.FileError, unix.ENOSPC) {
+		t.Fatalf("got %v, and %v for the file", err, l.FileError)
+	}
+	expectHangUp(t, l)
+	if n, err := Get[int](t.Context(), NewClient(store), "/answer"); n != 42 {
+		t.Errorf("the owner got %d, %v", n, err)
+	}
+}
+
+func expectHangUp(t *testing.T, l Socket) {
+	var err error
 	serve(t, l)
 	var conn net.Conn
 	asNobody(t, func() { conn, err = net.Dial("unix", l.Addr().String()) })
