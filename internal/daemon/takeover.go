@@ -1,22 +1,27 @@
 package daemon
 
 import (
+	"errors"
 	"runtime/debug"
 	"time"
 
 	"github.com/tdefs/tdefs/internal/keeper"
+	"github.com/tdefs/tdefs/internal/tree"
 )
 
 // takeOver is the start of every server but a mount's first. Requests wait until
 // it calls serveFiles, so all that can be done later is.
 func (d *daemon) takeOver() error {
 	logErr := d.reopenLog()
-	if d.link.Origin == keeper.Reload && logErr != nil {
-		return logErr // the old server still has its log
-	}
 	// The tree is built in one go and is no garbage.
 	percent := debug.SetGCPercent(-1)
 	defer debug.SetGCPercent(percent)
+	if d.link.Origin == keeper.Reload {
+		// The old server can go on, and still has its log.
+		if err := errors.Join(logErr, tree.Prepare(d.link)); err != nil {
+			return err
+		}
+	}
 	if err := d.link.TakeOver(); err != nil {
 		return err
 	}

@@ -2,6 +2,8 @@ package tree
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"strconv"
 
 	"github.com/tdefs/tdefs/internal/keeper"
@@ -23,6 +25,8 @@ type memory struct {
 	nodes, numbers *shm.Table
 	numberRefs     map[inode]shm.Ref
 	scratch        []byte
+	// open holds the nodes whose files are open.
+	open map[*Node]struct{}
 }
 
 // kept is the part of a Node that only a successor needs. It is guarded by Tree.mu.
@@ -59,14 +63,20 @@ func (m *memory) close() error {
 // save needs Tree.mu.
 func (t *Tree) save(n *Node) {
 	m := t.memory
-	switch {
-	case m == nil:
-	case n.kept.retired:
-		m.nodes.Delete(&n.kept.record)
-	default:
-		m.scratch = t.appendRecord(m.scratch[:0], n)
-		t.checkSaved(m.nodes.Put(&n.kept.record, m.scratch))
+	if m == nil {
+		return
 	}
+	if n.held {
+		m.open[n] = struct{}{}
+	} else {
+		delete(m.open, n)
+	}
+	if n.kept.retired {
+		m.nodes.Delete(&n.kept.record)
+		return
+	}
+	m.scratch = t.appendRecord(m.scratch[:0], n)
+	t.checkSaved(m.nodes.Put(&n.kept.record, m.scratch))
 }
 
 func (t *Tree) checkSaved(err error) {
@@ -173,13 +183,11 @@ func (t *Tree) lendAgain() {
 // Settle leaves the open files such that a successor can build on them without
 // syncing the store. Nothing else may be changing or closing them.
 func (t *Tree) Settle() {
-	var open []*Node
-	t.mu.RLock()
-	for _, n := range t.byID {
-		if n.held {
-			open = append(open, n)
-		}
+	if t.memory == nil {
+		return
 	}
+	t.mu.RLock()
+	open := slices.Collect(maps.Keys(t.memory.open))
 	t.mu.RUnlock()
 	for _, n := range open {
 		n.mu.RLock()

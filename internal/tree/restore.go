@@ -2,8 +2,11 @@ package tree
 
 import (
 	"errors"
+	"os"
+	"runtime"
 	"slices"
 	"strconv"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -11,11 +14,36 @@ import (
 	"github.com/tdefs/tdefs/internal/shm"
 )
 
+const (
+	nodesName = "nodes"
+	// heapPerRecord is how many times the size of its record a node takes in the heap.
+	heapPerRecord = 5
+)
+
+// Prepare shortens a later Keep, while the earlier tree is still in use. Most of
+// the time to rebuild it would go into page faults, so it takes them now.
+func Prepare(link *keeper.Link) error {
+	nodes, err := link.File(nodesName)
+	if err != nil {
+		return err
+	}
+	info, err := nodes.Stat()
+	if err := errors.Join(err, nodes.Close()); err != nil {
+		return err
+	}
+	heap := make([]byte, heapPerRecord*info.Size())
+	for at := 0; at < len(heap); at += os.Getpagesize() {
+		heap[at] = 1
+	}
+	runtime.GC()
+	return nil
+}
+
 // Keep makes a new Tree outlast its process, and takes up what an earlier one
 // left. repeated tells the requests that will be carried out again, whose
 // lookups the kernel has not heard of.
 func (t *Tree) Keep(link *keeper.Link, repeated func(request uint64) bool) error {
-	nodes, err := shm.Open(link, "nodes")
+	nodes, err := shm.Open(link, nodesName)
 	if err != nil {
 		return err
 	}
@@ -23,7 +51,7 @@ func (t *Tree) Keep(link *keeper.Link, repeated func(request uint64) bool) error
 	if err != nil {
 		return errors.Join(err, nodes.Close())
 	}
-	t.memory = &memory{keeper: link, nodes: nodes, numbers: numbers, numberRefs: make(map[inode]shm.Ref, numbers.Len())}
+	t.memory = &memory{keeper: link, nodes: nodes, numbers: numbers, numberRefs: make(map[inode]shm.Ref, numbers.Len()), open: map[*Node]struct{}{}}
 	for ref, record := range numbers.All() {
 		c := cursor(record)
 		backing := c.inode()
@@ -65,8 +93,8 @@ func (t *Tree) restore(repeated func(request uint64) bool, writesLost bool) (fai
 		t.readLinks(n, r.links)
 		if n.kept.change != nil {
 			doubtful = append(doubtful, n)
-		} else if len(n.links) > 0 {
-			t.byBacking[n.backing] = n
+		} else if len(n.links) == 0 && n != t.root {
+			t.dropBacking(n)
 		}
 		if n.kept.failed {
 			failed = append(failed, n)
@@ -99,13 +127,10 @@ type readNode struct {
 func (t *Tree) readNodes() []readNode {
 	count := t.memory.nodes.Len()
 	read := make([]readNode, 0, count)
-	t.byID, t.byBacking = make(map[uint64]*Node, count), make(map[inode]*Node, count)
-	t.byID[RootID], t.byBacking[t.root.backing] = t.root, t.root
 	for ref, record := range t.memory.nodes.All() {
 		c, n := cursor(record), t.root
 		if id := c.uint64(); id != RootID {
-			n = &Node{id: id}
-			t.byID[id], t.lastID = n, max(t.lastID, id)
+			n, t.lastID = &Node{id: id}, max(t.lastID, id)
 		}
 		flags := c.node(n)
 		if n.kept.record = ref; flags&flagUnsyncedSwap != 0 {
@@ -113,6 +138,22 @@ func (t *Tree) readNodes() []readNode {
 		}
 		read = append(read, readNode{n, flags, c})
 	}
+	var indexing sync.WaitGroup
+	indexing.Go(func() {
+		t.byBacking = make(map[inode]*Node, count+1)
+		t.byBacking[t.root.backing] = t.root
+		for _, r := range read {
+			if r.flags&flagDoubtful == 0 && len(r.links) > 0 {
+				t.byBacking[r.node.backing] = r.node
+			}
+		}
+	})
+	t.byID = make(map[uint64]*Node, count+1)
+	t.byID[RootID] = t.root
+	for _, r := range read {
+		t.byID[r.node.id] = r.node
+	}
+	indexing.Wait()
 	return read
 }
 

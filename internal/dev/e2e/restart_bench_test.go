@@ -21,12 +21,15 @@ const knownFiles = 100_000
 // measurement with no replacement.
 func BenchmarkRestart(b *testing.B) {
 	m := newLoadedMount(b, false, "-N", "150000")
+	// They are made in the store, which is quicker, and safe for names that nobody has asked for.
 	for i := range knownFiles {
-		dir := m.Path(fmt.Sprint("known", i/1000))
+		dir := fmt.Sprint("known", i/1000)
 		if i%1000 == 0 {
-			must(b, unix.Mkdir(dir, 0o755))
+			must(b, unix.Mkdir(m.Backing(dir), 0o755))
 		}
-		must(b, unix.Mknod(fmt.Sprintf("%s/%d", dir, 16384+i), unix.S_IFREG|0o600, 0))
+		name := fmt.Sprintf("%s/%d", dir, 16384+i)
+		must(b, unix.Mknod(m.Backing(name), unix.S_IFREG|0o600, 0))
+		must(b, unix.Stat(m.Path(name), new(unix.Stat_t)))
 	}
 	must(b, m.store.Sync())
 	pgbench := testenv.Start(b, m.pg.Command("pgbench", "--no-vacuum", "--client=4", "--time=3600"))
