@@ -16,7 +16,10 @@ import (
 )
 
 // suites are the packages whose tests depend most on the kernel.
-const suites = "fusefs"
+const suites = "fusefs preload internal/dev/restarttest"
+
+// leftOut are the tests that need Go, or that take hours under emulation.
+const leftOut = "TheExampleRuns|AHundredThousandFiles"
 
 var outcome = regexp.MustCompile(`(?m)^ *--- (PASS|FAIL|SKIP): .*`)
 
@@ -27,7 +30,9 @@ var outcome = regexp.MustCompile(`(?m)^ *--- (PASS|FAIL|SKIP): .*`)
 func TestGuestSuites(t *testing.T) {
 	g := Boot(t, Options{})
 	testenv.Run(t, testenv.Source(t, "scripts/build.sh"), g.Share, "tdefs", "libtdefs.so")
-	g.Run(`install -D -t /opt/tdefs /host/share/*tdefs*
+	// The guest has no compiler. One of the library's tests leaves the C program that they drive.
+	testenv.Run(t, "env", testenv.BuiltVariable+"="+g.Share, "go", "test", "-count=1", "-run", "^TestAnySyncCoversDirectWrites$", testenv.Source(t, "preload"))
+	g.Run(`install -D -t /opt/tdefs /host/share/*
 		PATH=/opt/tdefs:$PATH
 		install -m 600 <(openssl rand -hex 32) /root/key
 		tdefs init --key-file /root/key /root/store
@@ -39,8 +44,8 @@ func TestGuestSuites(t *testing.T) {
 		testenv.Run(t, "go", "test", "-c", "-o", binary, testenv.Source(t, dir))
 		g.Put(binary, "/opt/tdefs/test")
 		r := g.TryFor(2*time.Hour, fmt.Sprintf(`cd %s/%s
-			%s=/opt/tdefs systemd-run --quiet --scope -p MemoryMax=256M /opt/tdefs/test -test.v -test.timeout 0 -test.run '%s'`,
-			SourceDir, dir, testenv.BuiltVariable, pattern))
+			%s=/opt/tdefs systemd-run --quiet --scope -p MemoryMax=256M /opt/tdefs/test -test.v -test.timeout 0 -test.run '%s' -test.skip '%s'`,
+			SourceDir, dir, testenv.BuiltVariable, pattern, leftOut))
 		t.Logf("%s:\n%s", dir, strings.Join(outcome.FindAllString(r.Stdout, -1), "\n"))
 		if r.Code != 0 || !strings.Contains(r.Stdout, "--- PASS") {
 			t.Errorf("%s: exit code %d\n%s", dir, r.Code, r.Stderr)
