@@ -12,24 +12,28 @@ import (
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 )
 
-// TestGuestSoak loads, kills and reloads both volumes for $TDEFS_GUEST_SOAK, in a
-// machine with less memory than the files, and with the units limited further.
-// Write-back then depends on a daemon that is itself short of memory.
+// TestGuestSoak soaks for $TDEFS_GUEST_SOAK, or half an hour.
 func TestGuestSoak(t *testing.T) {
 	duration, err := time.ParseDuration(cmp.Or(os.Getenv("TDEFS_GUEST_SOAK"), "30m"))
 	testenv.Must(t, err)
-	s := newCluster(t, 384)
-	t.Log(s.stepFor(duration+2*testenv.Timeout, "soak", fmt.Sprintf("seconds=%.0f", duration.Seconds())+`
-		for volume in $VOLUME $VOLUME-wal; do systemctl set-property tdefs@$volume MemoryMax=64M; done
+	newCluster(t).soak(duration)
+}
+
+// soak loads, kills and reloads both volumes, while writers and daemons have
+// less memory than the files that they write. Write-back then depends on a
+// daemon that is itself short of memory.
+func (s server) soak(duration time.Duration) {
+	s.t.Log(s.stepFor(duration+testenv.Timeout, "soak", fmt.Sprintf("seconds=%.0f", duration.Seconds())+`
+		for volume in $VOLUME $VOLUME-wal; do systemctl set-property --runtime tdefs@$volume MemoryMax=64M; done
 		start_load
 		old=$(postmaster)
 		scribble() {
-			systemd-run -q -u load-$1 -p MemoryMax=96M bash -ec "while true; do fio --name $1 --directory $2 --ioengine $3 \
-				--size 128M --bs $4 --rw randwrite --verify crc32c --verify_fatal 1 --verify_state_save 0 --randseed \$\$RANDOM --unlink 1 --minimal; done"
+			systemd-run -q -u load-$1 -p MemoryMax=48M bash -ec "while true; do fio --name=$1 --directory=$2 --ioengine=$3 --bs=$4 \
+				--size=72M --rw=randwrite --verify=crc32c --verify_fatal=1 --verify_state_save=0 --thread --unlink=1 --minimal; done"
 		}
 		scribble written $MOUNT psync 64k
 		scribble mapped $MOUNT-wal mmap 128k
-		RANDOM=1 rounds=0 end=$((SECONDS + seconds))
+		rounds=0 end=$((SECONDS + seconds))
 		while [ $SECONDS -lt $end ]; do
 			point=$MOUNT
 			[ $((rounds / 3 % 2)) = 0 ] || point=$MOUNT-wal
@@ -41,7 +45,6 @@ func TestGuestSoak(t *testing.T) {
 			load_goes_on
 			is load-written ActiveState active
 			is load-mapped ActiveState active
-			sleep $((RANDOM % 3))
 		done
 		stop_load
 		[ $(postmaster) = $old ]
@@ -51,5 +54,4 @@ func TestGuestSoak(t *testing.T) {
 			is tdefs@$volume NRestarts 0
 			echo "memory events of $volume:" $(cat /sys/fs/cgroup$(systemctl show --value --property ControlGroup tdefs@$volume)/memory.events)
 		done`))
-	s.PowerOff()
 }

@@ -4,6 +4,8 @@ package packaging
 
 import (
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,8 +29,8 @@ func newServer(t *testing.T, options vm.Options) server {
 }
 
 // newCluster is a server with a cluster that has been through the guide's steps 2 to 4.
-func newCluster(t *testing.T, memoryMiB int) server {
-	s := newServer(t, vm.Options{TPM: true, MemoryMiB: memoryMiB})
+func newCluster(t *testing.T) server {
+	s := newServer(t, vm.Options{TPM: true, MemoryMiB: 512})
 	s.step("make a plain cluster", "make_cluster")
 	s.step("encrypt it", guide(t, "sh", "2.", "3.", "4."))
 	if t.Failed() {
@@ -64,7 +66,8 @@ func (s server) step(name, script string) string {
 func (s server) stepFor(limit time.Duration, name, script string) string {
 	s.t.Helper()
 	began := time.Now()
-	r := s.TryFor(limit, guide(s.t, "sh", "1.")+". "+vm.SourceDir+"/packaging/testdata/guest.sh\nset -x\n"+script)
+	script = guide(s.t, "sh", "1.") + ". " + vm.SourceDir + "/packaging/testdata/guest.sh\nset -x\n" + script
+	r := s.TryFor(limit+time.Minute, fmt.Sprintf("timeout %.0f bash -euo pipefail -c '%s'", limit.Seconds(), strings.ReplaceAll(script, "'", `'\''`)))
 	s.t.Logf("%s: %.0f s", name, time.Since(began).Seconds())
 	if r.Code != 0 {
 		// A boot is dear, so the later steps still run.
@@ -73,10 +76,13 @@ func (s server) stepFor(limit time.Duration, name, script string) string {
 	return r.Stdout
 }
 
-// TestGuestGuide follows the production guide from its first step to leaving tdefs.
+// TestGuestGuide follows the production guide from its first step to leaving
+// tdefs, with every fault and a short soak on the way.
 func TestGuestGuide(t *testing.T) {
-	s := newCluster(t, 0)
-	s.step("load it", "start_load")
+	s := newCluster(t)
+	s.step("load it, and keep its mount busy into the shutdown", `
+		start_load
+		systemd-run -q --working-directory $MOUNT bash -c 'trap "sleep 12; exit" TERM; sleep 1000 & wait'`)
 	s.Reboot()
 	s.step("after a reboot", `
 		check_data
@@ -94,23 +100,24 @@ func TestGuestGuide(t *testing.T) {
 	s.CutPower()
 	s.Start()
 	s.step("after a power cut under load", "check_data; archives; grep 'not properly shut down' $DATA/log/*")
-	s.step("leave", guide(t, "sh", "Leave")+`
+	s.upgrade()
+	s.loseMounts()
+	s.soak(time.Minute)
+	s.step("leave", "stop_load\n"+guide(t, "sh", "Leave")+`
 		check_data
 		not findmnt --types fuse.tdefs
 		dpkg --purge tdefs
 		systemctl restart $UNIT
 		[ "$(sql 'SHOW data_directory'),$(sql 'SHOW archive_mode')" = $OLD,off ]
-		not grep tdefs /var/log/postgresql/*.log`)
-	s.PowerOff()
+		not grep libtdefs /proc/$(postmaster)/maps`)
 }
 
-// TestGuestFaults upgrades and kills tdefs under a loaded database.
-func TestGuestFaults(t *testing.T) {
-	s := newCluster(t, 0)
+// upgrade replaces tdefs in each way under a load, which it leaves running.
+func (s server) upgrade() {
 	s.step("kill each process, and reload", `
 		start_load
 		postmaster >/run/postmaster
-		for process in keeper_pid pid keeper_pid; do
+		for process in keeper_pid pid; do
 			replace $MOUNT $process
 			load_goes_on
 		done
@@ -134,7 +141,10 @@ func TestGuestFaults(t *testing.T) {
 		rm /etc/needrestart/conf.d/tdefs.conf
 		needrestart -b -l >/run/needrestart
 		grep $UNIT /run/needrestart`)
+}
 
+// loseMounts takes the mounts away in each way, and expects all to come back.
+func (s server) loseMounts() {
 	for _, fault := range []struct{ name, command string }{
 		{"kill every process", "systemctl kill --signal STOP tdefs@$VOLUME; systemctl kill --signal KILL tdefs@$VOLUME"},
 		{"abort the connection", "echo 1 >/sys/fs/fuse/connections/$(mountpoint -d $MOUNT | cut -d: -f2)/abort"},
@@ -164,7 +174,5 @@ func TestGuestFaults(t *testing.T) {
 		timeout 120 systemctl stop tdefs@$VOLUME
 		not findmnt $MOUNT
 		is tdefs@$VOLUME ActiveState inactive
-		systemctl start $UNIT
-		systemd-run -q --working-directory $MOUNT bash -c 'trap "sleep 15; exit" TERM; sleep 1000 & wait'`)
-	s.PowerOff()
+		systemctl start $UNIT`)
 }

@@ -25,6 +25,7 @@ make_cluster() {
 # start_load runs pgbench, and a client that tells the host of each commit. Each
 # unit fails at its first error.
 start_load() {
+	stop_load
 	systemctl reset-failed 'load-*'
 	systemd-run -q -u load-pgbench "$bin/pgbench" -U postgres -n -c 2 -R 10 -T 86400 postgres
 	systemd-run -q -u load-commits bash -c "yes 'INSERT INTO commits DEFAULT VALUES RETURNING id, pg_sleep(0.05);' |
