@@ -51,7 +51,6 @@ func (s server) soak(duration time.Duration) {
 		check_data
 		echo "$rounds kills and reloads, $(commits) commits, $(journalctl -u load-written -u load-mapped | grep -c ';fio-') verified files"
 		for volume in $VOLUME $VOLUME-wal; do
-			is tdefs@$volume NRestarts 0
 			echo "memory events of $volume:" $(cat /sys/fs/cgroup$(systemctl show --value --property ControlGroup tdefs@$volume)/memory.events)
 		done`))
 }

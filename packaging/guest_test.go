@@ -171,8 +171,18 @@ func (s server) loseMounts() {
 		systemctl stop $UNIT
 		(cd $MOUNT && touch /run/busy && exec sleep 5) &
 		await test -e /run/busy
-		timeout 120 systemctl stop tdefs@$VOLUME
+		systemctl stop tdefs@$VOLUME
 		not findmnt $MOUNT
-		is tdefs@$VOLUME ActiveState inactive
-		systemctl start $UNIT`)
+		is tdefs@$VOLUME ActiveState inactive`)
+	s.step("start with a wrong key, and with a late one", `
+		echo 'UNLOCK=--key-file /run/key' >>/etc/tdefs/$VOLUME.conf
+		install -m 600 <(openssl rand -hex 32) /run/key
+		not systemctl start $UNIT
+		is tdefs@$VOLUME ActiveState failed
+		is tdefs@$VOLUME ExecMainStatus 3
+		rm /run/key
+		not systemctl start $UNIT
+		$(key $VOLUME) | install -m 600 /dev/stdin /run/key.new
+		mv /run/key.new /run/key
+		await answers`)
 }
