@@ -19,7 +19,7 @@ if [ "${1:-}" != demo ]; then
 		cppcheck musl-tools gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 		docker.io podman
 		softhsm2 opensc swtpm swtpm-tools tpm2-tools libtss2-tcti-swtpm0
-		systemd rpm man-db zsh fish curl git prometheus
+		systemd rpm procps man-db zsh fish curl git prometheus
 	)
 fi
 
