@@ -97,7 +97,7 @@ func (s *Successor) HandOver() error {
 	return &Refusal{Exit: s.Dismiss()}
 }
 
-// TakeOver, in a Reload, says that this server is ready and returns once its
+// TakeOver says, in a Reload, that this server is ready and returns once its
 // predecessor has exited. Until then the server must change nothing that the two
 // share, nor give the Link anything. Otherwise it returns at once.
 func (l *Link) TakeOver() error {
