@@ -99,7 +99,13 @@ func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return fs.onFile("sync", in.Fh, func(handle *openFile) error {
 		dataOnly := in.FsyncFlags&fsyncDataOnly != 0
 		handle.pattern.synced(dataOnly)
-		return handle.watcher.Sync(dataOnly)
+		err := handle.watcher.Sync(dataOnly)
+		if err != nil {
+			// The file may now be closed, and forget the failure before an earlier
+			// server's other handles have heard of it.
+			fs.files.reopenAll()
+		}
+		return err
 	})
 }
 
