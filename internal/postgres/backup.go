@@ -55,6 +55,14 @@ func (s *Session) DataDir() (string, error) {
 	return dir, nil
 }
 
+// RepairsPages reports whether recovery replaces or discards every page of a
+// relation that was written while it was being copied. That takes checksums.
+// Without them, a change of hint bits or of the visibility map logs no page.
+func (s *Session) RepairsPages() (bool, error) {
+	row, err := s.query(1, "SELECT current_setting('data_checksums')")
+	return err == nil && row[0] == "on", err
+}
+
 // StartBackup makes a checkpoint at once. Recovery can repair whatever changes
 // under a copy that is made between this call and StopBackup.
 func (s *Session) StartBackup() error {
@@ -144,8 +152,7 @@ func LeftOut(dataDir, name string) bool {
 		scratch.MatchString(name)
 }
 
-// IsRelation reports whether name is a file of a table or an index, of which
-// recovery replaces any page that was written while it was being copied.
+// IsRelation reports whether name is a file of a table or an index.
 func IsRelation(name string) bool { return relation.MatchString(name) }
 
 // A Tablespace is one line of MapFile.

@@ -163,7 +163,7 @@ func (sc *storeCopy) inStore(e *entry) string {
 
 func (sc *storeCopy) copyFile(ctx context.Context, e *entry, f cryptfile.Backing, st *unix.Stat_t) error {
 	var content io.ReaderAt = f
-	if !postgres.IsRelation(string(e.Path)) {
+	if !sc.repairsPages || !postgres.IsRelation(string(e.Path)) {
 		content = steadyReader{f}
 	}
 	linked, err := sc.linkToEarlier(ctx, e, content, st)

@@ -60,6 +60,8 @@ type creation struct {
 	out        *output
 	unfinished *os.File     // the manifest, open from before the first write
 	shared     atomic.Int64 // the bytes of the files that are links to the earlier backup
+	// repairsPages is set if a torn read of a table or an index does no harm.
+	repairsPages bool
 }
 
 // Create backs up the running cluster that the environment names, as psql reads
@@ -81,6 +83,9 @@ func Create(ctx context.Context, o CreateOptions) (all Totals, shared int64, err
 		return all, 0, err
 	}
 	if err := c.sources.findCluster(dataDir, &c.header); err != nil {
+		return all, 0, err
+	}
+	if c.repairsPages, err = session.RepairsPages(); err != nil {
 		return all, 0, err
 	}
 	// Now, so that hours of copying do not end at a daemon that cannot seal.
