@@ -50,7 +50,9 @@ type identity struct {
 func (c Config) identity() (id identity, err error) {
 	roleID, kubernetesRole := c.RoleID, c.KubernetesRole
 	if roleID+kubernetesRole+c.TokenFile+setting("TOKEN") == "" {
-		roleID, kubernetesRole = setting("ROLE_ID"), setting("KUBERNETES_ROLE")
+		if token, _ := homeToken(); token == "" { // if it is needed, credential reports the error
+			roleID, kubernetesRole = setting("ROLE_ID"), setting("KUBERNETES_ROLE")
+		}
 	}
 	switch {
 	case roleID != "" && kubernetesRole != "", roleID+kubernetesRole != "" && c.TokenFile != "":
@@ -99,6 +101,11 @@ func (c Config) credential(method string) (string, error) {
 	case setting("TOKEN") != "":
 		return oneWord("token", "VAULT_TOKEN", setting("TOKEN"))
 	}
+	return homeToken()
+}
+
+// homeToken returns what "vault login" left, or "".
+func homeToken() (string, error) {
 	home, err := os.UserHomeDir()
 	if err != nil {
 		return "", nil

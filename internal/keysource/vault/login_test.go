@@ -92,7 +92,12 @@ func testAppRole(v vaultVolume) {
 	if env := testenv.Tdefs(v.t, "run", "--vault-key", "pg", v.Store, v.Dir, "--", "env"); strings.Contains(env, id) {
 		v.t.Error("the command of run sees the secret ID")
 	}
-	// A token in the environment comes first, as it did before there were logins.
+	// A token in the environment or the home directory comes first.
+	home := v.t.TempDir()
+	v.t.Setenv("HOME", home)
+	testenv.Must(v.t, os.WriteFile(filepath.Join(home, ".vault-token"), []byte("stale"), 0o600))
+	v.expect(1, "has expired")
+	v.t.Setenv("HOME", v.t.TempDir())
 	v.t.Setenv("VAULT_TOKEN", "stale")
 	v.expect(1, "has expired")
 	v.expect(0, "", "--vault-role-id", "the-role")
