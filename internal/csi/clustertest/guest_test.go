@@ -76,7 +76,7 @@ func (s site) fillAndExpand() {
 }
 
 func (s site) followTheRecipes() {
-	s.asAdmin("change the secret, re-key and back up", s.block("on_volume() {")+s.block("key add")+s.block("key rotate")+s.block("pg_basebackup")+`
+	s.asAdmin("change the secret, re-key and back up", s.block("on_volume() {")+s.block("key add")+s.block("rekey")+s.block("pg_basebackup")+`
 		tdefs run --key-file pg.key monday.store monday -- /usr/lib/postgresql/15/bin/pg_verifybackup monday`)
 }
 
@@ -85,7 +85,7 @@ func (s site) rebootWithAWrongKey() {
 	s.asAdmin("spoil the Secret", `sql <<<"insert into secrets values ('`+marker+`')"`+"\n"+strings.Replace(useKey, "KEY", "<(openssl rand -hex 32)", 1))
 	s.node.Reboot()
 	s.asAdmin("see the pod refused", `await 'kubectl get events --field-selector reason=FailedMount | grep "wrong secret"'`)
-	s.onNode("see nothing run", `if pgrep -x postgres || findmnt -t fuse.tdefs; then exit 1; fi`)
+	s.onNode("see nothing run", `if pgrep -x postgres || findmnt --list -t fuse.tdefs; then exit 1; fi`)
 	s.asAdmin("mend the Secret", strings.Replace(useKey, "KEY", "pg.key", 1)+`
 		await 'sql <<<"select 1"'
 		test "$(sql <<<"select count(*) from secrets where text = '`+marker+`'")" = 101
