@@ -44,7 +44,6 @@ func BenchmarkHundredVolumes(b *testing.B) {
 	}
 	publish("first-publish") // which also makes the keyring and the file system
 	each(csirig.Claim.Unpublish)
-	availableBefore := field(b, "/proc/meminfo", "MemAvailable:")
 	publish("publish")
 	for _, c := range claims {
 		writeRow(b, c.Target)
@@ -59,7 +58,6 @@ func BenchmarkHundredVolumes(b *testing.B) {
 		pss += field(b, filepath.Join("/proc", pid, "smaps_rollup"), "Pss:")
 	}
 	b.ReportMetric(pss/1024/volumes, "PSS-MiB/volume")
-	b.ReportMetric((availableBefore-field(b, "/proc/meminfo", "MemAvailable:"))/1024/volumes, "with-kernel-MiB/volume")
 	b.ReportMetric(0, "ns/op")
 	each(csirig.Claim.Unpublish)
 }
