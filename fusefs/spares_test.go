@@ -83,7 +83,9 @@ func TestAFileMadeFromASpareIsLikeAnyOther(t *testing.T) {
 		})
 	}
 	testenv.Eventually(t, "the end of the unused spares", func() bool {
-		return !strings.Contains(testenv.Run(t, "ls", "-l", fmt.Sprintf("/proc/%d/fd", v.Pid())), "/data/d/#")
+		// ls fails if a descriptor is closed while it lists them.
+		listing := testenv.Try(t, "ls", "-l", fmt.Sprintf("/proc/%d/fd", v.Pid()))
+		return listing.Code == 0 && !strings.Contains(listing.Stdout, "/data/d/#")
 	})
 }
 

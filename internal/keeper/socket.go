@@ -1,7 +1,6 @@
 package keeper
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -48,10 +47,7 @@ func bare(k kind, value []byte) message { return message{kind: k, value: value, 
 
 // A socket carries whole messages, so a sender that is killed leaves no part of
 // one. What it had sent is still delivered. Only one goroutine may receive.
-type socket struct {
-	fd  int
-	buf []byte
-}
+type socket struct{ fd int }
 
 func socketPair() (ours *socket, theirs int, err error) {
 	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
@@ -77,27 +73,36 @@ func (s *socket) send(m message) error {
 // receive returns io.EOF once every process that had the other end has closed
 // it, which a dying one does only after its last thread has left the kernel.
 func (s *socket) receive() (message, error) {
-	if s.buf == nil {
-		s.buf = make([]byte, 2+255+MaxValue)
+	buf, rights := make([]byte, 2), make([]byte, unix.CmsgSpace(4))
+	// The kernel puts a value where it stays. A copy made here would pass through
+	// registers, which a signal saves where a key is never wiped.
+	n, _, err := s.receiveInto(buf, nil, unix.MSG_PEEK|unix.MSG_TRUNC)
+	if err != nil {
+		return message{}, err
 	}
-	rights := make([]byte, unix.CmsgSpace(4))
+	buf = make([]byte, n)
+	n, rightsLen, err := s.receiveInto(buf, rights, unix.MSG_CMSG_CLOEXEC)
+	if err != nil {
+		return message{}, err
+	}
+	if n < 2 || n < 2+int(buf[1]) {
+		return message{}, errors.New("malformed message")
+	}
+	name := buf[2:][:buf[1]]
+	return message{kind(buf[0]), string(name), buf[2+len(name) : n], Descriptor(rights[:rightsLen])}, nil
+}
+
+func (s *socket) receiveInto(buf, rights []byte, flags int) (n, rightsLen int, err error) {
 	for {
-		n, rightsLen, _, _, err := unix.Recvmsg(s.fd, s.buf, rights, unix.MSG_CMSG_CLOEXEC)
+		n, rightsLen, _, _, err = unix.Recvmsg(s.fd, buf, rights, flags)
 		switch {
 		// A peer that died with messages unread causes one ECONNRESET, ahead of those that it sent.
 		case errors.Is(err, unix.EINTR), errors.Is(err, unix.ECONNRESET):
-			continue
-		case err != nil:
-			return message{}, err
-		case n == 0:
-			return message{}, io.EOF
-		case n < 2 || n < 2+int(s.buf[1]):
-			return message{}, errors.New("malformed message")
+		case err == nil && n == 0:
+			return 0, 0, io.EOF
+		default:
+			return n, rightsLen, err
 		}
-		name := s.buf[2:][:s.buf[1]]
-		m := message{kind(s.buf[0]), string(name), bytes.Clone(s.buf[2+len(name) : n]), Descriptor(rights[:rightsLen])}
-		clear(s.buf[:n])
-		return m, nil
 	}
 }
 
