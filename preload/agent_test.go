@@ -106,7 +106,7 @@ func (a *agent) open(path string, flags int64) int64 {
 func (a *agent) warm(fd int64) {
 	a.t.Helper()
 	for range 40 {
-		a.do("seek", fd, 0, io.SeekEnd)
+		a.do("advise", fd, 0, 1, unix.FADV_WILLNEED)
 	}
 }
 

@@ -34,10 +34,10 @@ struct call {
 	struct lease *lease;
 };
 
-static struct call begin(int fd, bool ask)
+static struct call begin(int fd, enum worth worth)
 {
 	int saved = errno;
-	return (struct call){saved, lease_enter(fd, ask)};
+	return (struct call){saved, lease_enter(fd, worth)};
 }
 
 static long finish(struct call call, long result)
@@ -53,7 +53,7 @@ ssize_t direct_read(int fd, const struct iovec *parts, int count, off_t offset)
 	struct span span;
 	if (!span_measure(&span, parts, count, offset))
 		return DECLINED;
-	struct call call = begin(fd, true);
+	struct call call = begin(fd, TRANSFER);
 	ssize_t length = call.lease ? span_read(call.lease, span) : DECLINED;
 	if (length == DECLINED || !lease_valid(call.lease))
 		return finish(call, DECLINED);
@@ -66,7 +66,7 @@ ssize_t direct_write(int fd, const struct iovec *parts, int count, off_t offset)
 	struct span span;
 	if (!span_measure(&span, parts, count, offset))
 		return DECLINED;
-	struct call call = begin(fd, true);
+	struct call call = begin(fd, TRANSFER);
 	struct lease *lease = call.lease;
 	if (!lease || !span_write(lease, span))
 		return finish(call, DECLINED);
@@ -85,7 +85,7 @@ ssize_t direct_write(int fd, const struct iovec *parts, int count, off_t offset)
 
 off_t direct_size(int fd)
 {
-	struct call call = begin(fd, true);
+	struct call call = begin(fd, SEEK);
 	off_t size = call.lease ? call.lease->shared->size : DECLINED;
 	if (call.lease && lease_valid(call.lease))
 		return finish(call, size);
@@ -97,7 +97,7 @@ off_t direct_size(int fd)
 
 int direct_sync(int fd, long number)
 {
-	struct call call = begin(fd, false);
+	struct call call = begin(fd, NOTHING);
 	struct lease *lease = call.lease;
 	if (!lease || !lease->shared->may_write || !marked(lease->stored))
 		return (int)finish(call, DECLINED);
@@ -114,7 +114,7 @@ static bool plausible(off_t offset, off_t length) { return offset >= 0 && length
 
 int direct_start_writeback(int fd, off_t offset, off_t length)
 {
-	struct call call = begin(fd, false);
+	struct call call = begin(fd, NOTHING);
 	bool taken = call.lease && plausible(offset, length) &&
 		     syscall(SYS_sync_file_range, call.lease->stored, HEADER + offset, length, SYNC_FILE_RANGE_WRITE) == 0;
 	return (int)finish(call, taken ? 0 : DECLINED);
@@ -122,7 +122,7 @@ int direct_start_writeback(int fd, off_t offset, off_t length)
 
 int direct_advise(int fd, off_t offset, off_t length, int advice)
 {
-	struct call call = begin(fd, advice == POSIX_FADV_WILLNEED);
+	struct call call = begin(fd, advice == POSIX_FADV_WILLNEED ? TRANSFER : NOTHING);
 	if (!plausible(offset, length))
 		return (int)finish(call, DECLINED);
 	if (call.lease)

@@ -14,10 +14,7 @@
 enum {
 	MAX_FDS = 4096, // descriptors past these go through the mount
 	BUFFERS = 8,
-	// A lease costs as much as a few calls through the mount, so a file that is
-	// opened for one read gets none.
-	CALLS_BEFORE_ASKING = 1,
-	MAX_REFUSALS = 10, // each doubles the calls to wait
+	MAX_REFUSALS = 10, // each doubles the wait
 };
 
 // In lease.users. A lease is TAKEN from the request until its release, and can
@@ -146,7 +143,8 @@ static void meet(struct lease *lease, int fd)
 	// One that is only read is mostly closed again soon, and can pledge when it asks.
 	bool pledge = may_pledge(flags) && (flags & O_ACCMODE) != O_RDONLY;
 	lease->refusals = 0;
-	lease->calls_to_wait = CALLS_BEFORE_ASKING;
+	// A lease costs as much as a few calls through the mount, so a file that is opened for one read gets none.
+	lease->wait = TRANSFER;
 	lease->kind = pledge && request_tell(fd, PLEDGE) == ENOTTY ? ELSEWHERE : ON_TDEFS;
 }
 
@@ -171,33 +169,33 @@ static void acquire(struct lease *lease, int fd)
 		lease->kind = ELSEWHERE;
 	}
 	// A lease that is recalled again and again is asked for ever more rarely too.
-	lease->calls_to_wait = (uint16_t)(1U << lease->refusals);
+	lease->wait = (uint16_t)((unsigned)TRANSFER << lease->refusals);
 	lease->refusals += lease->refusals < MAX_REFUSALS;
 	lease_leave(lease);
 }
 
-static void consider(struct lease *lease, int fd)
+static void consider(struct lease *lease, int fd, enum worth worth)
 {
-	uint16_t wait = lease->calls_to_wait;
+	uint16_t wait = lease->wait;
 	if (lease->kind == UNKNOWN) {
 		meet(lease, fd);
 	} else if (wait > 0) {
-		lease->calls_to_wait = wait - 1;
+		lease->wait = (uint16_t)(wait > worth ? wait - worth : 0);
 	} else if (getpid() == owner && !atomic_exchange(&asking, true)) {
 		acquire(lease, fd);
 		asking = false;
 	}
 }
 
-struct lease *lease_enter(int fd, bool ask)
+struct lease *lease_enter(int fd, enum worth worth)
 {
 	if (fd < 0 || fd >= MAX_FDS || !owner)
 		return NULL;
 	struct lease *lease = &leases[fd];
 	if (!hold(lease)) {
-		if (!ask || lease->kind == ELSEWHERE)
+		if (worth == NOTHING || lease->kind == ELSEWHERE)
 			return NULL;
-		consider(lease, fd);
+		consider(lease, fd, worth);
 		if (!hold(lease))
 			return NULL;
 	}

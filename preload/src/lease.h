@@ -21,7 +21,7 @@ struct lease {
 	_Atomic bool writing; // threads share the descriptor's lock, so they take turns here
 	bool counted;         // whether stored takes a number that the program could use
 	_Atomic uint8_t kind, refusals;
-	_Atomic uint16_t calls_to_wait;
+	_Atomic uint16_t wait; // the worth of the calls to let pass before asking
 	struct key *key;
 	struct shared *shared;
 	const struct server *server;
@@ -34,9 +34,11 @@ struct lease {
 static inline bool mark(int fd) { return syscall(SYS_fcntl, fd, F_SETSIG, SIGIO) == 0; }
 static inline bool marked(int fd) { return syscall(SYS_fcntl, fd, F_GETSIG) == SIGIO; }
 
-// lease_enter returns fd's lease or NULL. If ask is set, the call counts towards
-// asking for one. Each lease that it returns needs a lease_leave.
-struct lease *lease_enter(int fd, bool ask);
+// How much a call counts towards asking for a lease. The kernel can often answer a seek itself.
+enum worth { NOTHING = 0, SEEK = 1, TRANSFER = 12 };
+
+// lease_enter returns fd's lease or NULL. Each lease that it returns needs a lease_leave.
+struct lease *lease_enter(int fd, enum worth worth);
 void lease_leave(struct lease *lease);
 // lease_end gives a lease up, once its users have left.
 void lease_end(struct lease *lease);
