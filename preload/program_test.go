@@ -98,8 +98,10 @@ func TestReusedNumberNeverReachesTheOldFile(t *testing.T) {
 		a.do("pwrite", fd, 0, block, int64(len(name)))
 		wantContent(t, v.Path(name), pattern(block, 1))
 		wantContent(t, plain, pattern(block, int64(len(name))))
-		if held := storedFiles(t, a, v); len(held) > 9 {
-			t.Errorf("after %s the agent holds %v", name, held)
+		for _, held := range storedFiles(t, a, v) {
+			if target, err := os.Readlink(held); target != plain {
+				t.Errorf("after %s the agent still holds %s: %v", name, target, err)
+			}
 		}
 	}
 }
