@@ -105,7 +105,7 @@ func TestGuestGuide(t *testing.T) {
 	s.soak(time.Minute)
 	s.step("leave", "stop_load\n"+guide(t, "sh", "Leave")+`
 		check_data
-		not findmnt --types fuse.tdefs
+		not findmnt --list --types fuse.tdefs
 		dpkg --purge tdefs
 		systemctl restart $UNIT
 		[ "$(sql 'SHOW data_directory'),$(sql 'SHOW archive_mode')" = $OLD,off ]
@@ -139,8 +139,8 @@ func (s server) upgrade() {
 		is tdefs@$VOLUME NRestarts 0
 		# The control: without the package's settings, needrestart would restart the database.
 		rm /etc/needrestart/conf.d/tdefs.conf
-		needrestart -b -l >/run/needrestart
-		grep $UNIT /run/needrestart`)
+		needrestart -b -l >/run/to-restart
+		grep $UNIT /run/to-restart`)
 }
 
 // loseMounts takes the mounts away in each way, and expects all to come back.
