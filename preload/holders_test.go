@@ -117,9 +117,18 @@ func TestKilledHolderLeavesNoHalfExtension(t *testing.T) {
 
 func TestReadersNeverSeeHalfACell(t *testing.T) {
 	t.Parallel()
+	t.Run("one build", func(t *testing.T) { crowdOneFile(t, glibc, glibc) })
+	t.Run("every build", func(t *testing.T) { crowdOneFile(t, glibc, sanitized, musl) })
+}
+
+func crowdOneFile(t *testing.T, builds ...toolchain) {
 	v := directVolume(t)
+	agents := []*agent{ordinary(t)}
+	for _, tc := range builds {
+		agents = append(agents, preloaded(t, tc))
+	}
 	crowds := map[*agent]int64{}
-	for _, a := range []*agent{preloaded(t, glibc), preloaded(t, sanitized), preloaded(t, musl), ordinary(t)} {
+	for _, a := range agents {
 		crowds[a] = a.open(v.Path("shared"), unix.O_RDWR|unix.O_CREAT)
 		a.do("stamp", crowds[a], 0, 2*block)
 	}

@@ -80,5 +80,6 @@ func (tc toolchain) preload(t testing.TB) string {
 	if tc.name != sanitized.name {
 		return tc.library(t)
 	}
+	testenv.NeedProgram(t, tc.cc)
 	return strings.TrimSpace(testenv.Run(t, tc.cc, "-print-file-name=libasan.so")) + ":" + tc.library(t)
 }
