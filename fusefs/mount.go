@@ -130,6 +130,7 @@ func (s *Server) serve() {
 // requests back until resume is called, and waits for those under way. If they
 // take longer than limit, it lets all go on and returns nil.
 func (s *Server) Pause(limit time.Duration) (resume func()) {
+	s.tree.CloseLingering() // so that few are left for the pause
 	resumeRequests := s.fs.conn.Pause(limit)
 	if resumeRequests == nil {
 		return nil

@@ -87,7 +87,7 @@ func (fs *fileSystem) Release(_ <-chan struct{}, in *fuse.ReleaseIn) {
 			handle.node.AddMappable(-1)
 		}
 		handle.lease.Close()
-		fs.tree.Release(handle.node)
+		fs.tree.ReleaseLater(handle.node)
 	}
 }
 

@@ -65,6 +65,7 @@ func TestAnEarlySyncKeepsItsFileOpen(t *testing.T) {
 	}
 	sync := fs.PredictSync(write)
 	fs.Release(nil, &fuse.ReleaseIn{Fh: out.Fh})
+	fs.tree.CloseLingering()
 	testenv.Must(t, file.Sync())
 	sync.Run()
 	if file.Sync() == nil {

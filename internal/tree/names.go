@@ -140,8 +140,13 @@ func (t *Tree) unname(e *entry) {
 			n.pin, e.fd = &fd, -1
 		}
 	}
+	lingered := t.lingering.take(n)
 	t.mu.Unlock()
-	t.closeIfIdle(n)
+	if lingered {
+		t.Release(n)
+	} else {
+		t.closeIfIdle(n)
+	}
 }
 
 // Rename is renameat2.

@@ -2,10 +2,10 @@
 // to which inode, and the one open encrypted file of each.
 //
 // Every path is resolved beneath the directory's descriptor, following no link.
-// A node holds one descriptor while it is open or has no name, and otherwise none.
+// A node holds one descriptor while it is open, lingers or has no name, and otherwise none.
 //
-// Locks are taken in this order: a cryptfile.File's own locks, Tree.names,
-// Node.mu, Tree.mu.
+// Locks are taken in this order: lingering.closing, a cryptfile.File's own locks,
+// Tree.names, Node.mu, Tree.mu.
 package tree
 
 import (
@@ -27,16 +27,17 @@ const RootID = 1
 
 // Tree is safe for concurrent use.
 type Tree struct {
-	data    *os.File
-	dataFD  int
-	root    *Node
-	keys    liveKeys
-	log     *slog.Logger
-	job     jobSlot
-	freeing freeing
-	sweeper sweeper
-	spares  spares
-	memory  *memory // nil unless the tree outlasts its process
+	data      *os.File
+	dataFD    int
+	root      *Node
+	keys      liveKeys
+	log       *slog.Logger
+	job       jobSlot
+	freeing   freeing
+	sweeper   sweeper
+	spares    spares
+	lingering lingering
+	memory    *memory // nil unless the tree outlasts its process
 
 	// unsyncedSwap is set once a crash could bring back a file that a re-key replaced.
 	unsyncedSwap atomic.Bool
@@ -106,6 +107,7 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 func (t *Tree) Close() error {
 	t.job.close()
 	t.sweeper.close()
+	t.CloseLingering()
 	t.DropSpares()
 	t.spares.working.Wait()
 	t.names.Lock() // a new keeper may be asking for descriptors
