@@ -130,9 +130,13 @@ func (s *Server) serve() {
 // requests back until resume is called, and waits for those under way. If they
 // take longer than limit, it lets all go on and returns nil.
 func (s *Server) Pause(limit time.Duration) (resume func()) {
-	s.tree.CloseLingering() // so that few are left for the pause
+	resumeLingering := s.tree.PauseLingering()
+	if resumeLingering == nil {
+		return nil
+	}
 	resumeRequests := s.fs.conn.Pause(limit)
 	if resumeRequests == nil {
+		resumeLingering()
 		return nil
 	}
 	resumeLeases := s.fs.leases.Suspend()
@@ -140,6 +144,7 @@ func (s *Server) Pause(limit time.Duration) (resume func()) {
 	return func() {
 		resumeLeases()
 		resumeRequests()
+		resumeLingering()
 	}
 }
 

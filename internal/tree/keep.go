@@ -186,7 +186,6 @@ func (t *Tree) Settle() {
 	if t.memory == nil {
 		return
 	}
-	t.CloseLingering()
 	t.mu.RLock()
 	open := slices.Collect(maps.Keys(t.memory.open))
 	t.mu.RUnlock()

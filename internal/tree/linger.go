@@ -1,6 +1,8 @@
 package tree
 
 import (
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -38,25 +40,32 @@ func (t *Tree) ReleaseLater(n *Node) {
 	l, limit := &t.lingering, lingerLimit()
 	t.mu.Lock()
 	_, already := l.nodes[n]
-	// A deleted file's space is wanted back, and a failed file's cache is dropped at its next open.
-	lingers := !already && len(l.nodes) < limit && len(n.links) > 0 && !n.kept.failed
+	// A deleted file's space is wanted back, and a failure that has been reported ends with the close.
+	suitable := len(n.links) > 0 && !n.kept.failed
+	lingers := suitable && !already && len(l.nodes) < limit
 	if lingers {
-		if l.nodes == nil {
-			l.nodes, l.timeout = map[*Node]struct{}{}, time.AfterFunc(lingerTime, t.CloseLingering)
+		if l.nodes[n] = struct{}{}; l.timeout == nil {
+			l.timeout = time.AfterFunc(lingerTime, t.CloseLingering)
 		}
-		l.nodes[n] = struct{}{}
 	}
 	t.mu.Unlock()
+	if !suitable {
+		t.stopLingering(n)
+	}
 	if !lingers {
 		t.Release(n)
 	}
 }
 
-// take reports whether the node lingered. The caller then owns its Open. It needs Tree.mu.
-func (l *lingering) take(n *Node) bool {
-	_, lingered := l.nodes[n]
-	delete(l.nodes, n)
-	return lingered
+// stopLingering releases the node if it lingers.
+func (t *Tree) stopLingering(n *Node) {
+	t.mu.Lock()
+	_, lingered := t.lingering.nodes[n]
+	delete(t.lingering.nodes, n)
+	t.mu.Unlock()
+	if lingered {
+		t.Release(n)
+	}
 }
 
 // CloseLingering releases every file that lingers.
@@ -65,12 +74,23 @@ func (t *Tree) CloseLingering() {
 	l.closing.Lock()
 	defer l.closing.Unlock()
 	t.mu.Lock()
-	nodes := l.nodes
-	if l.nodes = nil; nodes != nil {
+	// Each stays listed until its turn, so that a deletion need not wait for that.
+	nodes := slices.Collect(maps.Keys(l.nodes))
+	if l.timeout != nil {
 		l.timeout.Stop()
+		l.timeout = nil
 	}
 	t.mu.Unlock()
-	for n := range nodes {
-		t.Release(n)
+	for _, n := range nodes {
+		t.stopLingering(n)
 	}
+}
+
+// PauseLingering keeps lingering files open until resume is called. It returns
+// nil if some are being closed, which may wait for the disk.
+func (t *Tree) PauseLingering() (resume func()) {
+	if !t.lingering.closing.TryLock() {
+		return nil
+	}
+	return t.lingering.closing.Unlock
 }

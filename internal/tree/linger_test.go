@@ -1,9 +1,11 @@
 package tree
 
 import (
+	"os"
 	"strconv"
 	"testing"
 
+	"github.com/tdefs/tdefs/internal/cryptfile"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"golang.org/x/sys/unix"
 )
@@ -12,6 +14,15 @@ func (f *fixture) isOpen(n *Node) bool {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
 	return n.file != nil
+}
+
+func (f *fixture) lingerer(name string) *Node {
+	f.t.Helper()
+	n, err := f.Make(f.root, name, new(unix.Stat_t), func(dirFD int) error { return unix.Mknodat(dirFD, name, unix.S_IFREG|0o600, 0) })
+	must(f.t, err)
+	f.open(n)
+	f.ReleaseLater(n)
+	return n
 }
 
 func TestALingeringFileIsSharedAndThenClosed(t *testing.T) {
@@ -44,6 +55,8 @@ func TestADeletedFileDoesNotLinger(t *testing.T) {
 func TestAFileWhoseSyncFailedDoesNotLinger(t *testing.T) {
 	f := newFixture(t)
 	n, file := f.create()
+	f.ReleaseLater(n)
+	f.open(n)
 	f.opened[0].nextSync = unix.EIO
 	must(t, write(file, "more"))
 	wantErr(t, "the sync", file.Sync(), unix.EIO)
@@ -52,16 +65,46 @@ func TestAFileWhoseSyncFailedDoesNotLinger(t *testing.T) {
 	}
 }
 
+// A slowFile's Close waits until it is allowed.
+type slowFile struct {
+	cryptfile.Backing
+	closing chan<- struct{}
+	allowed <-chan struct{}
+}
+
+func (s slowFile) Close() error {
+	s.closing <- struct{}{}
+	<-s.allowed
+	return s.Backing.Close()
+}
+
+func TestASlowCloseHoldsUpNoDeletionAndNoPause(t *testing.T) {
+	f := newFixture(t)
+	closing, allowed := make(chan struct{}, 2), make(chan struct{})
+	defer close(allowed)
+	f.backing = func(file *os.File) cryptfile.Backing { return slowFile{cryptfile.OS(file), closing, allowed} }
+	nodes := map[string]*Node{"a": f.lingerer("a"), "b": f.lingerer("b")}
+	go f.CloseLingering()
+	<-closing
+	if resume := f.PauseLingering(); resume != nil {
+		resume()
+		t.Error("a pause began during a close")
+	}
+	for name, n := range nodes {
+		if !f.isOpen(n) {
+			continue
+		}
+		must(t, f.Remove(f.root, name, 0))
+		go f.Forget(n, 1)
+		testenv.Eventually(t, "the deleted file's close", func() bool { return !f.isOpen(n) })
+	}
+}
+
 func TestOnlySoManyFilesLinger(t *testing.T) {
 	f := newFixture(t)
 	var nodes []*Node
 	for i := range lingerLimit() + 10 {
-		name := strconv.Itoa(i)
-		n, err := f.Make(f.root, name, new(unix.Stat_t), func(dirFD int) error { return unix.Mknodat(dirFD, name, unix.S_IFREG|0o600, 0) })
-		must(t, err)
-		f.open(n)
-		f.ReleaseLater(n)
-		nodes = append(nodes, n)
+		nodes = append(nodes, f.lingerer(strconv.Itoa(i)))
 	}
 	open := 0
 	for _, n := range nodes {

@@ -140,13 +140,12 @@ func (t *Tree) unname(e *entry) {
 			n.pin, e.fd = &fd, -1
 		}
 	}
-	lingered := t.lingering.take(n)
+	deleted := len(n.links) == 0
 	t.mu.Unlock()
-	if lingered {
-		t.Release(n)
-	} else {
-		t.closeIfIdle(n)
+	if deleted {
+		t.stopLingering(n)
 	}
+	t.closeIfIdle(n)
 }
 
 // Rename is renameat2.

@@ -81,6 +81,7 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 	t := &Tree{data: data, dataFD: int(data.Fd()), log: log, lastID: RootID, numbers: map[inode]uint64{}}
 	t.unnamed, t.freeing.files = map[*Node]struct{}{}, map[*Node]*removal{}
 	t.sweeper.interval, t.sweeper.due = sweepInterval, map[uint64]struct{}{}
+	t.lingering.nodes = map[*Node]struct{}{}
 	t.spares.pools = map[Template]*pool{}
 	t.backing, t.syncDir = cryptfile.OS, unix.Fsync
 	t.keys.set.Store(set)
