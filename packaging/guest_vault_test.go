@@ -25,7 +25,8 @@ FLAGS='--vault-addr http://127.0.0.1:8200 --vault-key pg --vault-token-file /etc
 // TestGuestVault boots with Vault absent and then sealed, for a unit and for fstab.
 func TestGuestVault(t *testing.T) {
 	testenv.NeedProgram(t, "vault")
-	s := newServer(t, vm.Options{})
+	// People can log in while PostgreSQL, and so multi-user.target, waits for Vault.
+	s := newServer(t, vm.Options{UpAt: "systemd-user-sessions.service"})
 	fstab := strings.NewReplacer("pg-main", "other", "https://vault.example.com", "http://127.0.0.1").Replace(guide(t, "fstab", "4."))
 	moveIn := strings.ReplaceAll(guide(t, "sh", "3.", "4."), `--key-command "$(key $VOLUME)"`, "$FLAGS")
 	moveIn = strings.ReplaceAll(moveIn, "\nOPTIONS=", "\nUNLOCK=$FLAGS --key-timeout 10s\nOPTIONS=")
@@ -59,6 +60,7 @@ func TestGuestVault(t *testing.T) {
 		check_data
 		archives
 		await is srv-other.mount ActiveState active
+		await is multi-user.target ActiveState active
 		tdefs status --quick /srv/other`)
 	s.step("a refused token", `
 		echo hvs.wrong >/etc/tdefs/token

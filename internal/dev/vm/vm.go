@@ -41,6 +41,8 @@ type Options struct {
 	// Network is the path of a network namespace that the test has made. The
 	// guest then has a network card, which is joined to the device tap0 there.
 	Network string
+	// UpAt is the unit whose start ends a boot: multi-user.target by default.
+	UpAt string
 }
 
 // Guest is a virtual machine. Its disk and TPM last until the test ends.
@@ -107,7 +109,7 @@ func (g *Guest) Start() {
 	if err != nil || code != 0 {
 		g.t.Fatalf("cannot mount the host's directories: exit code %d, %v", code, err)
 	}
-	g.Await("systemctl --quiet is-active multi-user.target")
+	g.Await("systemctl --quiet is-active " + cmp.Or(g.options.UpAt, "multi-user.target"))
 	g.t.Logf("Linux %s is up after %.0f s", g.Kernel, time.Since(began).Seconds())
 }
 
