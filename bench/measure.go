@@ -15,8 +15,6 @@ import (
 
 const (
 	minRounds = 3
-	// minNarrowRounds guards against an interval that is narrow by luck.
-	minNarrowRounds = 10
 	// sliceTimeout is how far a slice may overrun before it counts as hung.
 	sliceTimeout = 5 * time.Minute
 )
@@ -27,7 +25,6 @@ type entrant struct {
 	run     slice
 	samples []map[int]float64 // for each metric, by round
 	err     error             // set once it has dropped out
-	retired bool              // its figures are precise enough
 	direct  int64             // bytes that took the direct path during the rounds
 }
 
@@ -60,7 +57,6 @@ func (l *lab) measure(ctx context.Context, r row) rowResult {
 				e.err = l.sample(ctx, r, e, round)
 			}
 		}
-		retire(r, entrants, l.Width)
 	}
 	for _, e := range entrants {
 		l.checkDirect(e)
@@ -73,7 +69,7 @@ func (l *lab) measure(ctx context.Context, r row) rowResult {
 	return result
 }
 
-func (e *entrant) active() bool { return e.err == nil && !e.retired }
+func (e *entrant) active() bool { return e.err == nil }
 
 func anyLeft(entrants []*entrant) bool { return slices.ContainsFunc(entrants, (*entrant).active) }
 
@@ -93,30 +89,6 @@ func (l *lab) checkDirect(e *entrant) {
 	if e.err != nil {
 		for _, samples := range e.samples {
 			clear(samples)
-		}
-	}
-}
-
-// retire ends the part of each contender whose intervals are all within width,
-// as a fraction of the figure, and of each baseline that nobody needs any more.
-// It goes by the spread alone, since stopping on a good result would bias it.
-func retire(r row, entrants []*entrant, width float64) {
-	for _, baseline := range entrants {
-		followed, needed := false, false
-		for _, e := range entrants {
-			if len(e.against) == 0 || e.against[0] != baseline.name {
-				continue
-			}
-			narrow := true
-			for i, m := range r.metrics {
-				c, _ := compare(e.samples[i], baseline.samples[i], m.Sense)
-				narrow = narrow && c.Rounds >= minNarrowRounds && c.Interval[1]/c.Ratio-1 < width
-			}
-			e.retired = e.retired || narrow
-			followed, needed = true, needed || e.active()
-		}
-		if width > 0 && followed && !needed {
-			baseline.retired = true
 		}
 	}
 }

@@ -61,23 +61,6 @@ func TestRunsMergeAndPublish(t *testing.T) {
 	}
 }
 
-func TestAContenderRetiresOnceItsIntervalIsNarrow(t *testing.T) {
-	base, steady, noisy := entered(plain), entered(tdefs), entered(gocryptfs)
-	all := []*entrant{base, steady, noisy}
-	for round := 0; anyLeft(all) && round < 1000; round++ {
-		for e, value := range map[*entrant]float64{base: 100, steady: 50, noisy: 50 + 10*float64(round%2)} {
-			if e.active() {
-				e.samples[0][round] = value
-			}
-		}
-		retire(row{metrics: tps}, all, 0.03)
-	}
-	// The noisy one's logarithms deviate by 0.09, so ±3% takes about 40 rounds.
-	if n := len(noisy.samples[0]); len(steady.samples[0]) != minNarrowRounds || n < 35 || n > 45 || len(base.samples[0]) != n {
-		t.Errorf("rounds: baseline %d, steady %d, noisy %d", len(base.samples[0]), len(steady.samples[0]), n)
-	}
-}
-
 func TestTransactionLogSkipsAnUnfinishedLine(t *testing.T) {
 	log := transactionLog{path: filepath.Join(t.TempDir(), "log")}
 	const text = "0 1 90 0 5 999999\n1 1 90 0 6 10\n0 2 90 0 6 2500\n"

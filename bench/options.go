@@ -31,7 +31,6 @@ type sizes struct {
 	Effort  float64       `json:"effort"` // multiplies each row's time
 	Turn    time.Duration `json:"turn_ns"`
 	Budget  time.Duration `json:"budget_ns,omitempty"` // replaces each row's time
-	Width   float64       `json:"width,omitempty"`
 }
 
 // profile is a set of defaults for the flags.
@@ -77,7 +76,6 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.DurationVar(&o.Slice, "slice", 0, "twice the length of a slice of fio; the length of one in the large rows")
 	flags.DurationVar(&o.Turn, "turn", 0, "the length of a slice in the rows that count pgbench's transactions")
 	flags.DurationVar(&o.Budget, "budget", 0, "give each row this much `time`, instead of its own")
-	flags.Float64Var(&o.Width, "width", 0, "stop measuring a contender once its interval is within this `fraction` of its figure")
 	flags.StringVar((*string)(&o.disk), "disk", "", "put the data on a loop image with this `file system`: ext4 (with a journal) or xfs")
 	flags.BoolVar(&o.merge, "merge", false, "keep the results in -out that this run does not replace")
 	flags.BoolVar(&o.resume, "resume", false, "like -merge, and skip the rows that -out already has")
@@ -111,13 +109,13 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	}
 	o.sizes = sizes{
 		cmp.Or(o.Scale, p.Scale), cmp.Or(o.FileMiB, p.FileMiB), cmp.Or(o.Slice, p.Slice),
-		cmp.Or(o.Rounds, p.Rounds), cmp.Or(o.Effort, p.Effort), cmp.Or(o.Turn, p.Turn), o.Budget, o.Width,
+		cmp.Or(o.Rounds, p.Rounds), cmp.Or(o.Effort, p.Effort), cmp.Or(o.Turn, p.Turn), o.Budget,
 	}
 	if o.Scale < 1 || o.Slice < time.Millisecond || o.Rounds < 0 || !(o.Effort > 0 && o.Effort <= 1000) {
 		return nil, errors.New("-scale, -slice, -rounds and -effort must be positive, and -effort at most 1000")
 	}
-	if o.Turn < time.Millisecond || o.Budget < 0 || !(o.Width >= 0 && o.Width < 1) {
-		return nil, errors.New("-turn, -budget and -width must be positive, and -width below 1")
+	if o.Turn < time.Millisecond || o.Budget < 0 {
+		return nil, errors.New("-turn and -budget must be positive")
 	}
 	if o.disk != "" && o.disk != loopfs.Ext4 && o.disk != loopfs.XFS {
 		return nil, fmt.Errorf("unknown -disk %q: choose ext4 or xfs", o.disk)

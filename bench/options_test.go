@@ -58,7 +58,7 @@ func TestBadOptions(t *testing.T) {
 		"-profile huge":        "unknown profile",
 		"-rounds -1":           "must be positive",
 		"-effort NaN":          "must be positive",
-		"-width 3":             "below 1",
+		"-budget -1s":          "must be positive",
 		"-disk zfs":            "choose ext4 or xfs",
 		"-file-mib 6":          "multiple of 4",
 		"-extra /bin/sh":       "want NAME=PATH",
