@@ -24,7 +24,7 @@ func (r *redis) create() error {
 	if err := r.start(); err != nil {
 		return err
 	}
-	if err := run(r.cli("SET", "count", "0")); err != nil {
+	if err := run(r.cli("HSET", "commits", "count", "0")); err != nil {
 		return err
 	}
 	return r.server.stop()
@@ -53,8 +53,11 @@ func (r *redis) cli(args ...string) *exec.Cmd {
 
 func (r *redis) client() *exec.Cmd { return r.cli() }
 
+// commit writes its two halves in one command. Two would be logged within MULTI,
+// and when such a record is torn, Redis 7.0 keeps the MULTI and so spoils its own
+// file, on any file system.
 func (r *redis) commit(id int64) string {
-	return fmt.Sprintf(`EVAL "redis.call('HSET', 'commits', ARGV[1], ARGV[2]); redis.call('INCR', 'count'); return '%s'" 0 %d %s`,
+	return fmt.Sprintf(`EVAL "redis.call('HSET', 'commits', ARGV[1], ARGV[2], 'count' .. ARGV[1], 1); return '%s'" 0 %d %s`,
 		acknowledgement, id, payload(id))
 }
 
@@ -64,8 +67,14 @@ func (r *redis) chores(id int64) []string {
 
 func (r *redis) contents() (string, error) {
 	return output(r.cli("EVAL", `
-		local lines, fields = {redis.call('GET', 'count')}, redis.call('HGETALL', 'commits')
-		for i = 1, #fields, 2 do lines[#lines + 1] = fields[i] .. '\t' .. fields[i + 1] end
+		local lines, fields = {0}, redis.call('HGETALL', 'commits')
+		for i = 1, #fields, 2 do
+			if fields[i]:find('^count') then
+				lines[1] = lines[1] + fields[i + 1]
+			else
+				lines[#lines + 1] = fields[i] .. '\t' .. fields[i + 1]
+			end
+		end
 		return lines`, "0"))
 }
 
