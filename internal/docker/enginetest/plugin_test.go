@@ -2,6 +2,7 @@ package enginetest
 
 import (
 	"crypto/rand"
+	"errors"
 	"net"
 	"os"
 	"os/exec"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/dev/testenv"
 	"github.com/tdefs/tdefs/internal/mount"
@@ -97,6 +100,18 @@ func (s sandbox) mountpoint() string {
 		return ""
 	}
 	return table[i].Point
+}
+
+// checkGuard tries to write in the directory beneath the volume's mount.
+func (s sandbox) checkGuard() {
+	s.t.Helper()
+	parent, name := filepath.Split(s.mountpoint())
+	bare, err := unix.OpenTree(unix.AT_FDCWD, parent, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC)
+	testenv.Must(s.t, err)
+	defer unix.Close(bare) //nolint:errcheck // only a path
+	if err := unix.Mkdirat(bare, name+"/plaintext", 0o700); !errors.Is(err, unix.EPERM) {
+		s.t.Fatalf("writing in the bare mount point gave %v, want EPERM", err)
+	}
 }
 
 func (s sandbox) awaitUnmount() {

@@ -34,6 +34,7 @@ func firstUse(e *engine) *database {
 	if e.mountpoint() == "" {
 		e.t.Fatal("the volume was unmounted under a running container")
 	}
+	e.checkGuard()
 	db.remove()
 	e.awaitUnmount()
 	db.create()
@@ -41,6 +42,7 @@ func firstUse(e *engine) *database {
 }
 
 // restartDocker restarts the engine in good order, and then by a crash, which loses an Unmount.
+// It leaves the database stopped.
 func restartDocker(db *database) {
 	db.stop(syscall.SIGTERM)
 	db.withoutKey(func() {
@@ -54,7 +56,6 @@ func restartDocker(db *database) {
 	db.stop(syscall.SIGKILL)
 	db.start()
 	db.awaitUnmount()
-	db.restart()
 }
 
 func TestHostService(t *testing.T) {
@@ -68,6 +69,7 @@ func TestHostService(t *testing.T) {
 			s.startService()
 		})
 		restartDocker(db)
+		db.restart()
 		db.checkSecrecy()
 		testenv.Run(t, "tdefs", "check", "--key-file", s.keyFile(), s.root()+"/pgdata")
 		db.checkRemoval("pgdata")
@@ -100,6 +102,12 @@ func TestManagedPlugin(t *testing.T) {
 		e.do("rm", "--force", db.container)
 		db.create()
 		restartDocker(db)
+		// After a crash, the engine sometimes sees none of the plugin's mounts. This is the docs' remedy.
+		if r := e.try(e.run("--rm", image, "stat", dataDir+"/PG_VERSION")...); r.Code != 0 {
+			t.Logf("the volume does not reach containers: %s", r.Output())
+			s.mustInstall()
+		}
+		db.restart()
 
 		if r := s.install(); r.Code != 4 || !strings.Contains(r.Stderr, "in use by db") {
 			t.Fatalf("an upgrade under a running container: exit code %d\n%s", r.Code, r.Output())
