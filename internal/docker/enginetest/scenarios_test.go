@@ -42,7 +42,6 @@ func firstUse(e *engine) *database {
 }
 
 // restartDocker restarts the engine in good order, and then by a crash, which loses an Unmount.
-// It leaves the database stopped.
 func restartDocker(db *database) {
 	db.stop(syscall.SIGTERM)
 	db.withoutKey(func() {
@@ -56,6 +55,7 @@ func restartDocker(db *database) {
 	db.stop(syscall.SIGKILL)
 	db.start()
 	db.awaitUnmount()
+	db.restart()
 }
 
 func TestHostService(t *testing.T) {
@@ -69,7 +69,6 @@ func TestHostService(t *testing.T) {
 			s.startService()
 		})
 		restartDocker(db)
-		db.restart()
 		db.checkSecrecy()
 		testenv.Run(t, "tdefs", "check", "--key-file", s.keyFile(), s.root()+"/pgdata")
 		db.checkRemoval("pgdata")
@@ -102,12 +101,6 @@ func TestManagedPlugin(t *testing.T) {
 		e.do("rm", "--force", db.container)
 		db.create()
 		restartDocker(db)
-		// After a crash, the engine sometimes sees none of the plugin's mounts. This is the docs' remedy.
-		if r := e.try(e.run("--rm", image, "stat", dataDir+"/PG_VERSION")...); r.Code != 0 {
-			t.Logf("the volume does not reach containers: %s", r.Output())
-			s.mustInstall()
-		}
-		db.restart()
 
 		if r := s.install(); r.Code != 4 || !strings.Contains(r.Stderr, "in use by db") {
 			t.Fatalf("an upgrade under a running container: exit code %d\n%s", r.Code, r.Output())
