@@ -26,6 +26,7 @@ Example:
 		Flags: ServerFlags(docker.MountDirParent,
 			&cli.StringFlag{Name: "socket", Usage: "listen on `PATH`", Value: docker.DefaultSocket, TakesFile: true},
 			&cli.StringFlag{Name: "key-dir", Usage: "let the volume option key=NAME choose the key file `DIR`/NAME.key", TakesFile: true},
+			&cli.BoolFlag{Name: "managed", Usage: "run as Docker's managed plugin: exit, to be restarted, if mounts would not reach the host"},
 		),
 		Action: runDockerPlugin,
 	}
@@ -47,6 +48,7 @@ func runDockerPlugin(c *cli.Context) error {
 		MountDir: c.String("mount-dir"),
 		KeyDir:   c.String("key-dir"),
 		Secret:   secret,
+		Managed:  c.Bool("managed"),
 		Version:  Version(),
 		Logger:   slog.New(slog.NewTextHandler(c.App.ErrWriter, nil)),
 	}, daemon.NotifyReady)

@@ -20,19 +20,26 @@ type engine struct {
 	Started string `json:"started"`
 }
 
-type engineKey struct{}
+// A caller is the process at the other end of a connection.
+type caller struct {
+	pid    int // 0 if it is outside the plugin's PID namespace
+	engine engine
+}
+
+type callerKey struct{}
 
 // withCaller notes in ctx that its requests come from the process pid.
 func withCaller(ctx context.Context, pid int) context.Context {
+	c := caller{pid: pid}
 	if p, err := proc.ReadStat(pid); err == nil && p.Name == "dockerd" {
-		return context.WithValue(ctx, engineKey{}, engineAt(pid, p))
+		c.engine = engineAt(pid, p)
 	}
-	return ctx
+	return context.WithValue(ctx, callerKey{}, c)
 }
 
-func engineOf(ctx context.Context) engine {
-	e, _ := ctx.Value(engineKey{}).(engine)
-	return e
+func callerOf(ctx context.Context) caller {
+	c, _ := ctx.Value(callerKey{}).(caller)
+	return c
 }
 
 // gone reports whether the process has certainly ended.

@@ -26,6 +26,7 @@ type plugin struct {
 	t                         testing.TB
 	dir, root, socket, mounts string
 	keyDir, keyFile           string
+	wrapper                   []string // a command that runs the plugin
 	process                   *child.Process
 }
 
@@ -84,7 +85,8 @@ func (p *plugin) startWith(flags ...string) {
 	p.t.Helper()
 	log, err := os.OpenFile(p.dir+"/log", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	testenv.Must(p.t, err)
-	cmd := exec.Command(testenv.Binary(p.t), p.args(flags...)...)
+	command := slices.Concat(p.wrapper, []string{testenv.Binary(p.t)}, p.args(flags...))
+	cmd := exec.Command(command[0], command[1:]...)
 	cmd.Stderr = log
 	p.process = testenv.Start(p.t, cmd)
 	testenv.Must(p.t, log.Close())

@@ -12,7 +12,7 @@ import (
 func (v *dockerVolume) claims() (claims, error) { return loadClaims(v.ClaimsPath(), v.plugin.started) }
 
 // acquire mounts the volume if need be, and records a claim on it.
-func (v *dockerVolume) acquire(ctx context.Context, id string, by engine) error {
+func (v *dockerVolume) acquire(ctx context.Context, id string, by caller) error {
 	if len(id) > maxMountID {
 		return fmt.Errorf("the mount id is longer than the limit of %d bytes", maxMountID)
 	}
@@ -27,8 +27,11 @@ func (v *dockerVolume) acquire(ctx context.Context, id string, by engine) error 
 }
 
 // mountAndClaim keeps the claims on a dead mount, as their containers have yet to stop.
-func (v *dockerVolume) mountAndClaim(ctx context.Context, id string, by engine) error {
+func (v *dockerVolume) mountAndClaim(ctx context.Context, id string, by caller) error {
 	if err := v.Mount(ctx, v.key, volume.Options{Preload: v.preloads()}); err != nil {
+		return err
+	}
+	if err := v.checkSeenBy(by); err != nil {
 		return err
 	}
 	held, err := v.claims()
@@ -40,7 +43,7 @@ func (v *dockerVolume) mountAndClaim(ctx context.Context, id string, by engine) 
 	case ctx.Err() != nil:
 		return ctx.Err() // a caller that has given up sends no Unmount
 	}
-	return append(held, claim{ID: id, Made: time.Now(), Engine: by}).save(v.ClaimsPath())
+	return append(held, claim{ID: id, Made: time.Now(), Engine: by.engine}).save(v.ClaimsPath())
 }
 
 // release drops one claim of id, and unmounts the volume after its last. An id

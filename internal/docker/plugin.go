@@ -32,6 +32,7 @@ type Config struct {
 	MountDir string           // the directory of the mount points; optional
 	KeyDir   string           // the directory of the named keys; optional
 	Secret   keysource.Source // the default secret; optional
+	Managed  bool             // Docker runs the plugin in a container, and restarts it
 	Version  string           // the release that the daemons report
 	Logger   *slog.Logger
 }
@@ -57,6 +58,11 @@ func Serve(ctx context.Context, config Config, ready func() error) error {
 		return err
 	}
 	defer p.volumes.Close() //nolint:errcheck // only locked
+	if p.Managed {
+		if err := checkPropagation(p.volumes.MountDir); err != nil {
+			return err
+		}
+	}
 	listener, err := rootsocket.Listen(p.Socket)
 	if err != nil {
 		return err

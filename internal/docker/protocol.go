@@ -71,7 +71,7 @@ func (p *Plugin) handler() http.Handler {
 			return response{}, v.Remove(ctx)
 		}),
 		"/VolumeDriver.Mount": p.changing(func(ctx context.Context, v *dockerVolume, r request) (response, error) {
-			return response{Mountpoint: v.Point}, v.acquire(ctx, r.ID, engineOf(ctx))
+			return response{Mountpoint: v.Point}, v.acquire(ctx, r.ID, callerOf(ctx))
 		}),
 		"/VolumeDriver.Unmount": p.changing(func(ctx context.Context, v *dockerVolume, r request) (response, error) {
 			return response{}, v.release(ctx, r.ID)

@@ -22,6 +22,7 @@ type Entry struct {
 	Root         string   // the directory of the file system that is mounted
 	Point        string   // where it is mounted
 	Options      []string // of this mount, such as ro
+	PeerGroup    string   // the number in shared:N, if what is mounted beneath propagates
 	Type         string
 	Source       string   // for tdefs, the store's absolute path
 	SuperOptions []string // of the file system, such as user_id=0
@@ -43,6 +44,9 @@ func (m Entry) ReadOnly() bool {
 func (m Entry) SameFileSystem(other Entry) bool {
 	return m.Major == other.Major && m.Minor == other.Minor && m.Type == other.Type && m.Source == other.Source
 }
+
+// IsPeer reports whether what is mounted beneath m or other appears beneath both.
+func (m Entry) IsPeer(other Entry) bool { return m.PeerGroup != "" && m.PeerGroup == other.PeerGroup }
 
 // Table is the mounts of one namespace, oldest first.
 type Table []Entry
@@ -92,9 +96,19 @@ func Parse(text string) (Table, error) {
 		for _, m := range mounts {
 			table = append(table, Entry{
 				ID: m.ID, Major: uint32(m.Major), Minor: uint32(m.Minor), Root: m.Root, Point: m.Mountpoint,
-				Options: strings.Split(m.Options, ","), Type: m.FSType, Source: m.Source, SuperOptions: strings.Split(m.VFSOptions, ","),
+				Options: strings.Split(m.Options, ","), PeerGroup: peerGroup(m.Optional),
+				Type: m.FSType, Source: m.Source, SuperOptions: strings.Split(m.VFSOptions, ","),
 			})
 		}
 	}
 	return table, nil
+}
+
+func peerGroup(optionalFields string) string {
+	for field := range strings.FieldsSeq(optionalFields) {
+		if group, ok := strings.CutPrefix(field, "shared:"); ok {
+			return group
+		}
+	}
+	return ""
 }

@@ -32,6 +32,26 @@ func TestParse(t *testing.T) {
 	}
 }
 
+func TestPeers(t *testing.T) {
+	table, err := Parse(`1 0 8:1 / /a rw shared:7 - ext4 /dev/a rw
+2 0 8:1 / /peer rw master:3 shared:7 - ext4 /dev/a rw
+3 0 8:1 / /slave rw master:7 - ext4 /dev/a rw
+4 0 8:1 / /other rw shared:70 - ext4 /dev/a rw
+5 0 8:1 / /private rw - ext4 /dev/a rw
+`)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, m := range table[1:] {
+		if got := table[0].IsPeer(m); got != (m.Point == "/peer") {
+			t.Errorf("IsPeer of %s is %t", m.Point, got)
+		}
+	}
+	if table[2].IsPeer(table[4]) {
+		t.Error("two mounts with no peer group are peers")
+	}
+}
+
 func TestContainingFollowsLinks(t *testing.T) {
 	link := filepath.Join(t.TempDir(), "link")
 	if err := os.Symlink("/proc/self", link); err != nil {

@@ -73,6 +73,22 @@ func (e *engine) killManaged() {
 	})
 }
 
+// dropPropagationOnce makes certain what a dockerd that starts after a crash
+// does by chance: it clears up after the old plugin so late that it unmounts
+// the directory which the new one is about to share with the host.
+func (e *engine) dropPropagationOnce() {
+	e.t.Helper()
+	testenv.Must(e.t, os.Rename(e.path("bin/runc"), e.path("bin/runc.real")))
+	testenv.Must(e.t, os.WriteFile(e.path("bin/runc"), []byte(`#!/bin/bash
+sandbox=${0%/bin/runc}
+if [[ " $* " == *" create "* && ! -e $sandbox/dropped ]]; then
+	: >"$sandbox/dropped"
+	umount --lazy "$sandbox"/engine/plugins/*/propagated-mount # dockerd may have been first
+fi
+exec "$0.real" "$@"
+`), 0o700))
+}
+
 // listenerOf returns the process that listens on a socket, or 0.
 func listenerOf(socket string) int {
 	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Name: socket})

@@ -119,6 +119,23 @@ func TestManagedPlugin(t *testing.T) {
 	})
 }
 
+func TestManagedPluginStartedApartFromTheHost(t *testing.T) {
+	sandboxed(t, dockerPrograms, func(s sandbox) {
+		s.makeKey()
+		e := newDocker(s)
+		s.mustInstall("--root", s.root(), "--key-dir", s.path("keys"))
+		e.do("volume", "create", "--driver", s.name(), "pgdata")
+		db := newDatabase(e)
+
+		e.stop(syscall.SIGKILL)
+		e.dropPropagationOnce()
+		e.start()
+		db.restart()
+		testenv.Run(t, "grep", "--quiet", "would not reach the host", s.path("dockerd.log"))
+		db.checkSecrecy()
+	})
+}
+
 // With live restore, containers outlive the engine that mounted their volumes.
 func TestLiveRestore(t *testing.T) {
 	sandboxed(t, dockerPrograms, func(s sandbox) {
