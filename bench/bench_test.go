@@ -6,6 +6,7 @@ import (
 	"encoding/xml"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -120,5 +121,14 @@ func TestDirectContenderMustGoDirect(t *testing.T) {
 	if scores := r.Metrics[0].Scores; len(scores) != 2 || scores[1].Contender != direct || scores[1].Direct == 0 ||
 		len(r.Errors) != 1 || r.Errors[0] != "unusable: tdefs status shows that no I/O went direct" {
 		t.Errorf("%+v", r)
+	}
+}
+
+func TestSeveralSetups(t *testing.T) {
+	testenv.Library(t)
+	rep, err := smoke(t, "-contenders", "plain,"+direct, "-rows", "fio-syncwrite-1", "-setups", "3", "-rounds", "2")
+	testenv.Must(t, err)
+	if s := rep.Rows[0].Metrics[0].Scores[1]; !slices.Equal(s.Setups, setups{0, 2, 4}) || s.Share.Setups != 3 || s.Share.Rounds != 6 {
+		t.Errorf("%+v, with the share %+v", s, *s.Share)
 	}
 }

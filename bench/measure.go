@@ -25,48 +25,74 @@ type entrant struct {
 	run     slice
 	samples []map[int]float64 // for each metric, by round
 	err     error             // set once it has dropped out
-	direct  int64             // bytes that took the direct path during the rounds
+	// direct is the bytes that took the direct path during the rounds, and
+	// directBefore those that its present sites had counted by the first.
+	direct, directBefore int64
 }
 
 // measure runs a row. A contender that fails drops out, and the others go on.
 func (l *lab) measure(ctx context.Context, r row) rowResult {
 	var entrants []*entrant
-	var preparing errgroup.Group
-	preparing.SetLimit(2)
 	for _, c := range r.entrants(l.contenders) {
 		e := &entrant{contender: c}
 		for range r.metrics {
 			e.samples = append(e.samples, map[int]float64{})
 		}
 		entrants = append(entrants, e)
-		preparing.Go(func() error {
-			if e.run, e.err = r.prepare(ctx, l, c); e.err == nil {
-				e.direct, e.err = l.direct.bytes(c)
-			}
-			return nil
-		})
+	}
+	var done setups
+	var syncErr, endErr error
+	for round := 0; len(done) < l.Setups && ctx.Err() == nil && anyLeft(entrants); {
+		if l.Setups > 1 {
+			endErr = errors.Join(endErr, l.endFamily())
+		}
+		l.prepare(ctx, r, entrants)
+		syncErr = errors.Join(syncErr, syncFileSystem(l.data))
+		done = append(done, round)
+		round = l.runRounds(ctx, r, entrants, round)
+		for _, e := range entrants {
+			l.checkDirect(e)
+		}
+		endErr = errors.Join(endErr, l.rowEnd.run())
+	}
+
+	result := summarize(r, entrants, done)
+	result.Disk = string(l.disk)
+	result.fail("sync", syncErr)
+	result.fail("clean-up", endErr)
+	return result
+}
+
+// prepare goes in a random order, which decides where each contender's data lies.
+func (l *lab) prepare(ctx context.Context, r row, entrants []*entrant) {
+	var preparing errgroup.Group
+	preparing.SetLimit(2)
+	for _, i := range rand.Perm(len(entrants)) {
+		if e := entrants[i]; e.active() {
+			preparing.Go(func() error {
+				if e.run, e.err = r.prepare(ctx, l, e.contender); e.err == nil {
+					e.directBefore, e.err = l.direct.bytes(e.contender)
+				}
+				return nil
+			})
+		}
 	}
 	_ = preparing.Wait() // each entrant holds its own error
+}
 
-	settleErr := syncFileSystem(l.data)
+// runRounds numbers its rounds from first, and returns the next number.
+func (l *lab) runRounds(ctx context.Context, r row, entrants []*entrant, first int) (next int) {
 	start := time.Now()
-	for round := 0; ctx.Err() == nil && anyLeft(entrants) && l.another(r, round, time.Since(start)); round++ {
+	done := 0
+	for ; ctx.Err() == nil && anyLeft(entrants) && l.another(r, done, time.Since(start)); done++ {
 		// The machine's speed drifts, so neither side may always go first.
 		for _, i := range rand.Perm(len(entrants)) {
-			if e := entrants[i]; e.active() && (!e.secondary || l.Rounds > 0 || round%2 == 0) {
-				e.err = l.sample(ctx, r, e, round)
+			if e := entrants[i]; e.active() && (!e.secondary || l.Rounds > 0 || done%2 == 0) {
+				e.err = l.sample(ctx, r, e, first+done)
 			}
 		}
 	}
-	for _, e := range entrants {
-		l.checkDirect(e)
-	}
-
-	result := summarize(r, entrants)
-	result.Disk = string(l.disk)
-	result.fail("sync", settleErr)
-	result.fail("clean-up", l.rowEnd.run())
-	return result
+	return first + done
 }
 
 func (e *entrant) active() bool { return e.err == nil }
@@ -82,7 +108,7 @@ func (l *lab) checkDirect(e *entrant) {
 	if e.err == nil {
 		var total int64
 		total, e.err = l.direct.bytes(e.contender)
-		if e.direct = total - e.direct; e.err == nil && e.direct == 0 {
+		if e.direct += total - e.directBefore; e.err == nil && total == e.directBefore {
 			e.err = errors.New("tdefs status shows that no I/O went direct")
 		}
 	}

@@ -34,7 +34,7 @@ func TestRunsMergeAndPublish(t *testing.T) {
 		testenv.Must(t, err)
 		rep.Earlier = rep.runs()
 		rep.run = run{Started: time.Unix(int64(i), 0), Command: []string{"replaced", "second", "third"}[i]}
-		rep.add(summarize(r, entrants))
+		rep.add(summarize(r, entrants, setups{0}))
 		testenv.Must(t, rep.save(out))
 		if has := rep.has(r.name, "", []contender{{name: tdefs}, {name: direct}}); has != (i == 2) || rep.has(r.name, "xfs", nil) {
 			t.Errorf("after run %d, has gave %v", i, has)

@@ -27,8 +27,9 @@ type sizes struct {
 	Scale   int           `json:"scale"`    // of pgbench
 	FileMiB int           `json:"file_mib"` // of fio's file
 	Slice   time.Duration `json:"slice_ns"`
-	Rounds  int           `json:"rounds"` // 0 for as many as each row's time allows
-	Effort  float64       `json:"effort"` // multiplies each row's time
+	Rounds  int           `json:"rounds"`           // 0 for as many as each row's time allows
+	Setups  int           `json:"setups,omitempty"` // how often each row is set up afresh
+	Effort  float64       `json:"effort"`           // multiplies each row's time
 	Turn    time.Duration `json:"turn_ns"`
 	Budget  time.Duration `json:"budget_ns,omitempty"` // replaces each row's time
 }
@@ -73,6 +74,7 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	flags.IntVar(&o.Scale, "scale", 0, "pgbench's scale")
 	flags.IntVar(&o.FileMiB, "file-mib", 0, "the size of fio's file; import and rekey get twice as much")
 	flags.IntVar(&o.Rounds, "rounds", 0, "run exactly this many rounds, instead of as many as each row's time allows")
+	flags.IntVar(&o.Setups, "setups", 1, "measure each row on this many new sets of clusters and files, and give the interval between them")
 	flags.DurationVar(&o.Slice, "slice", 0, "twice the length of a slice of fio; the length of one in the large rows")
 	flags.DurationVar(&o.Turn, "turn", 0, "the length of a slice in the rows that count pgbench's transactions")
 	flags.DurationVar(&o.Budget, "budget", 0, "give each row this much `time`, instead of its own")
@@ -109,10 +111,10 @@ func parseOptions(args []string, usage io.Writer) (*options, error) {
 	}
 	o.sizes = sizes{
 		cmp.Or(o.Scale, p.Scale), cmp.Or(o.FileMiB, p.FileMiB), cmp.Or(o.Slice, p.Slice),
-		cmp.Or(o.Rounds, p.Rounds), cmp.Or(o.Effort, p.Effort), cmp.Or(o.Turn, p.Turn), o.Budget,
+		cmp.Or(o.Rounds, p.Rounds), o.Setups, cmp.Or(o.Effort, p.Effort), cmp.Or(o.Turn, p.Turn), o.Budget,
 	}
-	if o.Scale < 1 || o.Slice < time.Millisecond || o.Rounds < 0 || !(o.Effort > 0 && o.Effort <= 1000) {
-		return nil, errors.New("-scale, -slice, -rounds and -effort must be positive, and -effort at most 1000")
+	if o.Scale < 1 || o.Slice < time.Millisecond || o.Rounds < 0 || o.Setups < 1 || !(o.Effort > 0 && o.Effort <= 1000) {
+		return nil, errors.New("-scale, -slice, -rounds, -setups and -effort must be positive, and -effort at most 1000")
 	}
 	if o.Turn < time.Millisecond || o.Budget < 0 {
 		return nil, errors.New("-turn and -budget must be positive")

@@ -60,7 +60,8 @@ type score struct {
 	Contender string          `json:"contender"`
 	Value     float64         `json:"value"`   // the geometric mean, or the largest of a peak
 	Samples   map[int]float64 `json:"samples"` // by round
-	Run       time.Time       `json:"run"`     // when its run started
+	Setups    setups          `json:"setups,omitempty"`
+	Run       time.Time       `json:"run"` // when its run started
 	Direct    int64           `json:"direct_bytes,omitempty"`
 	// Share compares with the contender's baseline, and Others with its rivals.
 	Share  *comparison  `json:"share,omitempty"`
@@ -104,7 +105,7 @@ func newRun(ctx context.Context, l *lab) run {
 	return rep
 }
 
-func summarize(r row, entrants []*entrant) rowResult {
+func summarize(r row, entrants []*entrant, on setups) rowResult {
 	result := rowResult{Name: r.name, Title: r.title, Headline: r.headline}
 	byName := map[string]*entrant{}
 	for _, e := range entrants {
@@ -115,7 +116,7 @@ func summarize(r row, entrants []*entrant) rowResult {
 		summary := metricResult{metric: m}
 		for _, e := range entrants {
 			if len(e.samples[i]) > 0 {
-				summary.Scores = append(summary.Scores, e.score(i, m.Sense, byName))
+				summary.Scores = append(summary.Scores, e.score(i, m.Sense, on, byName))
 			}
 		}
 		result.Metrics = append(result.Metrics, summary)
@@ -123,8 +124,8 @@ func summarize(r row, entrants []*entrant) rowResult {
 	return result
 }
 
-func (e *entrant) score(metric int, sense sense, rivals map[string]*entrant) score {
-	s := score{Contender: e.name, Samples: e.samples[metric], Direct: e.direct}
+func (e *entrant) score(metric int, sense sense, on setups, rivals map[string]*entrant) score {
+	s := score{Contender: e.name, Samples: e.samples[metric], Setups: on, Direct: e.direct}
 	values := slices.Collect(maps.Values(s.Samples))
 	if sense == peak {
 		s.Value = slices.Max(values)
@@ -135,7 +136,7 @@ func (e *entrant) score(metric int, sense sense, rivals map[string]*entrant) sco
 		if rivals[name] == nil {
 			continue
 		}
-		c, ok := compare(s.Samples, rivals[name].samples[metric], sense)
+		c, ok := compare(s.Samples, rivals[name].samples[metric], on, sense)
 		c.Against = name
 		if ok && i == 0 {
 			s.Share = &c

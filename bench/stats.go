@@ -13,12 +13,24 @@ type comparison struct {
 	Ratio    float64     `json:"ratio"`
 	Interval *[2]float64 `json:"interval_95,omitempty"` // nil after one round
 	Rounds   int         `json:"rounds"`
+	Setups   int         `json:"setups,omitempty"` // if the interval is between them
+}
+
+// setups lists the first round on each new set of clusters and files.
+type setups []int
+
+// of returns the setup on which a round ran.
+func (s setups) of(round int) int {
+	after, _ := slices.BinarySearch(s, round+1)
+	return after - 1
 }
 
 // compare takes the geometric mean of the ratios within each round, which
 // cancels the drift between rounds, and Student's interval on their logarithms.
-func compare(values, baseline map[int]float64, s sense) (comparison, bool) {
+// Rounds on one setup share its luck, so if there are several, each counts once.
+func compare(values, baseline map[int]float64, on setups, s sense) (comparison, bool) {
 	var logs []float64
+	bySetup := map[int][]float64{}
 	for _, round := range slices.Sorted(maps.Keys(values)) {
 		if base, ok := baseline[round]; ok {
 			l := math.Log(values[round] / base)
@@ -26,13 +38,21 @@ func compare(values, baseline map[int]float64, s sense) (comparison, bool) {
 				l = -l
 			}
 			logs = append(logs, l)
+			bySetup[on.of(round)] = append(bySetup[on.of(round)], l)
 		}
 	}
 	if len(logs) == 0 {
 		return comparison{}, false
 	}
+	c := comparison{Rounds: len(logs)}
+	if len(bySetup) > 1 {
+		c.Setups, logs = len(bySetup), nil
+		for _, setup := range slices.Sorted(maps.Keys(bySetup)) {
+			logs = append(logs, mean(bySetup[setup]))
+		}
+	}
 	centre, n := mean(logs), float64(len(logs))
-	c := comparison{Ratio: math.Exp(centre), Rounds: len(logs)}
+	c.Ratio = math.Exp(centre)
 	if len(logs) > 1 {
 		var squares float64
 		for _, l := range logs {
