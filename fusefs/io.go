@@ -99,6 +99,9 @@ func (fs *fileSystem) Fsync(_ <-chan struct{}, in *fuse.FsyncIn) fuse.Status {
 	return fs.onFile("sync", in.Fh, func(handle *openFile) error {
 		dataOnly := in.FsyncFlags&fsyncDataOnly != 0
 		handle.pattern.synced(dataOnly)
+		if !dataOnly {
+			fs.tree.Syncing()
+		}
 		err := handle.watcher.Sync(dataOnly)
 		if err != nil {
 			// The file may now be closed, and forget the failure before an earlier

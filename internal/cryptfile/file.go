@@ -29,6 +29,8 @@ type File struct {
 	size atomic.Int64
 	// changes counts the calls that changed the backing file.
 	changes atomic.Uint64
+	// writtenOut is changes as of the last StartWriteOut.
+	writtenOut atomic.Uint64
 
 	// stripes keeps a reader from seeing half a cell of an overwrite.
 	stripes stripes

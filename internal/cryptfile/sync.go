@@ -159,6 +159,16 @@ func (f *File) SyncEarly() {
 	}
 }
 
+// StartWriteOut starts the write-back of what has changed since it was last called,
+// and leaves any failure for a sync to report. The File may have been closed.
+func (f *File) StartWriteOut() {
+	f.mu.RLock()
+	defer f.mu.RUnlock()
+	if changes := f.changes.Load(); f.broken == nil && f.writtenOut.Swap(changes) != changes {
+		f.backing.StartWriteOut(0, MaxSize)
+	}
+}
+
 // finishCut repeats a shrink that failed half-way, so that the size that a
 // sync makes durable is the one that the application sees.
 func (f *File) finishCut() error {

@@ -74,16 +74,21 @@ func (t *Tree) CloseLingering() {
 	l.closing.Lock()
 	defer l.closing.Unlock()
 	t.mu.Lock()
-	// Each stays listed until its turn, so that a deletion need not wait for that.
-	nodes := slices.Collect(maps.Keys(l.nodes))
 	if l.timeout != nil {
 		l.timeout.Stop()
 		l.timeout = nil
 	}
 	t.mu.Unlock()
-	for _, n := range nodes {
+	// Each stays listed until its turn, so that a deletion need not wait for that.
+	for _, n := range t.lingerers() {
 		t.stopLingering(n)
 	}
+}
+
+func (t *Tree) lingerers() []*Node {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return slices.Collect(maps.Keys(t.lingering.nodes))
 }
 
 // PauseLingering keeps lingering files open until resume is called. It returns

@@ -118,6 +118,9 @@ func (t *Tree) Remove(dir *Node, name string, flags int) error {
 // descriptor until the kernel forgets it: a process may hold it with O_PATH, of
 // which no request tells, or be about to open it.
 func (t *Tree) unname(e *entry) {
+	if e.st.Mode&unix.S_IFMT == unix.S_IFDIR {
+		t.lastDir.drop() // it may be this one, whose space is wanted back
+	}
 	t.mu.Lock()
 	n := t.byBacking[inodeOf(&e.st)]
 	if n == nil {

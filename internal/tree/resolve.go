@@ -107,16 +107,19 @@ func (t *Tree) locate(n *Node, st *unix.Stat_t) (int, error) {
 }
 
 // inDir calls do with a descriptor of the directory. It needs Tree.names.
-func (t *Tree) inDir(dir *Node, do func(fd int) error) error {
+func (t *Tree) inDir(dir *Node, do func(fd int) error) (err error) {
 	if dir == t.root {
 		return do(t.dataFD)
+	}
+	if t.lastDir.use(dir, func(fd int) { err = do(fd) }) {
+		return err
 	}
 	var st unix.Stat_t
 	fd, err := t.locate(dir, &st)
 	if err != nil {
 		return err
 	}
-	defer closeFD(fd)
+	defer t.lastDir.keep(dir, fd)
 	return do(fd)
 }
 

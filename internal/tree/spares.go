@@ -125,6 +125,7 @@ func (s *spares) take(like Template) (first spare, ok bool) {
 // Created tells the tree of a new file, so that it can make spares for the next.
 // create is as for MakeUnnamed.
 func (t *Tree) Created(like Template, n *Node, file *cryptfile.File, create func(dirFD int) (int, error)) {
+	t.burst.syncs.Store(0)
 	s := &t.spares
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -2,7 +2,8 @@
 // to which inode, and the one open encrypted file of each.
 //
 // Every path is resolved beneath the directory's descriptor, following no link.
-// A node holds one descriptor while it is open, lingers or has no name, and otherwise none.
+// A node holds one descriptor while it is open, lingers, has no name or is the
+// directory last used, and otherwise none.
 //
 // Locks are taken in this order: lingering.closing, a cryptfile.File's own locks,
 // Tree.names, Node.mu, Tree.mu.
@@ -37,6 +38,8 @@ type Tree struct {
 	sweeper   sweeper
 	spares    spares
 	lingering lingering
+	lastDir   lastDir
+	burst     syncBurst
 	memory    *memory // nil unless the tree outlasts its process
 
 	// unsyncedSwap is set once a crash could bring back a file that a re-key replaced.
@@ -108,6 +111,8 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 func (t *Tree) Close() error {
 	t.job.close()
 	t.sweeper.close()
+	t.burst.working.Wait()
+	t.lastDir.drop()
 	t.CloseLingering()
 	t.DropSpares()
 	t.spares.working.Wait()
