@@ -4,6 +4,7 @@
 package loopfs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -72,8 +73,8 @@ func New(dir string, kind Type, size int64, mkfsArgs ...string) (_ *FS, err erro
 		args = append(args, "-F", "-b", "4096", "-m", "0")
 	}
 	args = append(append(args, mkfsArgs...), name)
-	if out, err := exec.Command(mkfs(kind), args...).CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("mkfs.%s: %w: %s", kind, err, out)
+	if err := whileBusy(func() error { return format(kind, args) }); err != nil {
+		return nil, err
 	}
 	if f.device, err = loop.Attach(image, 0, 0); err != nil {
 		return nil, err
@@ -92,6 +93,19 @@ func Available(kind Type) error {
 	}
 	_, err := exec.LookPath(mkfs(kind))
 	return err
+}
+
+// format gives EBUSY if mkfs.btrfs could not look at the source of every mount,
+// as while another test's disk has no power.
+func format(kind Type, args []string) error {
+	out, err := exec.Command(mkfs(kind), args...).CombinedOutput()
+	if err == nil {
+		return nil
+	}
+	if bytes.Contains(out, []byte("cannot check mount status")) {
+		err = unix.EBUSY
+	}
+	return fmt.Errorf("mkfs.%s: %w: %s", kind, err, out)
 }
 
 func mkfs(kind Type) string {

@@ -5,6 +5,9 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/tdefs/tdefs/internal/dev/loopfs"
 	"github.com/tdefs/tdefs/internal/dev/testenv"
@@ -51,4 +54,19 @@ func TestPowerCutRefusesAnotherDevice(t *testing.T) {
 		t.Errorf("PowerCut = %v, want a refusal", err)
 	}
 	testenv.Must(t, os.WriteFile(filepath.Join(other.Dir, "alive"), []byte("yes"), 0o600))
+}
+
+func TestBtrfsIsMadeBesideADiskWithoutPower(t *testing.T) {
+	testenv.NeedLoop(t, loopfs.Btrfs)
+	dark, point, dir := testenv.LoopFS(t, loopfs.XFS, 300<<20), testenv.TempDir(t), testenv.TempDir(t)
+	// Like a tdefs mount, this one names a path on that disk as its source.
+	testenv.Must(t, unix.Mount(dark.Dir+"/store", point, "tmpfs", 0, ""))
+	unmounted := make(chan error)
+	time.AfterFunc(time.Second, func() { unmounted <- unix.Unmount(point, unix.MNT_DETACH) })
+	defer func() { testenv.Must(t, <-unmounted) }()
+	testenv.Must(t, dark.PowerCut())
+
+	disk, err := loopfs.New(dir, loopfs.Btrfs, 128<<20)
+	testenv.Must(t, err)
+	testenv.Must(t, disk.Close())
 }
