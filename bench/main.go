@@ -74,7 +74,7 @@ func benchmark(ctx context.Context, o *options, log io.Writer) (err error) {
 		}
 	}
 	rows := slices.DeleteFunc(slices.Clone(o.rows), func(r row) bool {
-		return o.resume && rep.has(r.name, string(o.disk), r.entrants(o.contenders))
+		return o.resume && rep.has(r.name, string(o.disk), r.entrants(o.contenders), o.Setups)
 	})
 	l, err := newLab(ctx, o, log)
 	if err != nil {

@@ -57,6 +57,13 @@ func (c comparison) String() string {
 	return fmt.Sprintf("%.2f (%.2f–%.2f)", c.Ratio, c.Interval[0], c.Interval[1])
 }
 
+func (s score) rounds() string {
+	if len(s.Setups) > 1 {
+		return fmt.Sprintf("%d on %d setups", len(s.Samples), len(s.Setups))
+	}
+	return fmt.Sprint(len(s.Samples))
+}
+
 func (s score) comparisons() string {
 	var parts []string
 	if s.Share != nil {
@@ -95,7 +102,7 @@ func (rep *report) markdown() []byte {
 	tableHead(&b, "Every figure", "work", "contender", "value", "rounds", "speed")
 	for _, l := range rep.lines(func(line) bool { return true }) {
 		for _, s := range l.Scores {
-			tableRow(&b, l.title, s.Contender, quantity(s.Value, l.Unit), fmt.Sprint(len(s.Samples)), s.comparisons())
+			tableRow(&b, l.title, s.Contender, quantity(s.Value, l.Unit), s.rounds(), s.comparisons())
 		}
 	}
 	tableHead(&b, "Machine", "part", "value")

@@ -40,11 +40,15 @@ func (rep *report) find(name, disk string) int {
 	return slices.IndexFunc(rep.Rows, func(r rowResult) bool { return r.Name == name && r.Disk == disk })
 }
 
-// has reports whether the row was measured, without errors, for all the entrants.
-func (rep *report) has(name, disk string, entrants []contender) bool {
+// has reports whether the row was measured, without errors, for all the
+// entrants, on at least so many setups.
+func (rep *report) has(name, disk string, entrants []contender, setups int) bool {
 	i := rep.find(name, disk)
 	return i >= 0 && rep.Rows[i].Errors == nil && !slices.ContainsFunc(entrants, func(c contender) bool {
-		return slices.ContainsFunc(rep.Rows[i].Metrics, func(m metricResult) bool { return m.index(c.name) < 0 })
+		return slices.ContainsFunc(rep.Rows[i].Metrics, func(m metricResult) bool {
+			at := m.index(c.name)
+			return at < 0 || max(1, len(m.Scores[at].Setups)) < setups
+		})
 	})
 }
 

@@ -36,7 +36,8 @@ func TestRunsMergeAndPublish(t *testing.T) {
 		rep.run = run{Started: time.Unix(int64(i), 0), Command: []string{"replaced", "second", "third"}[i]}
 		rep.add(summarize(r, entrants, setups{0}))
 		testenv.Must(t, rep.save(out))
-		if has := rep.has(r.name, "", []contender{{name: tdefs}, {name: direct}}); has != (i == 2) || rep.has(r.name, "xfs", nil) {
+		if has := rep.has(r.name, "", []contender{{name: tdefs}, {name: direct}}, 1); has != (i == 2) || rep.has(r.name, "xfs", nil, 1) ||
+			rep.has(r.name, "", []contender{{name: tdefs}}, 2) {
 			t.Errorf("after run %d, has gave %v", i, has)
 		}
 	}

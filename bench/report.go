@@ -160,7 +160,7 @@ func (r rowResult) print(w io.Writer) {
 			fmt.Fprintf(w, "  %s:\n", m.Name)
 		}
 		for _, s := range m.Scores {
-			line := fmt.Sprintf("    %-24s %14s %4d rounds  %s", s.Contender, quantity(s.Value, m.Unit), len(s.Samples), s.comparisons())
+			line := fmt.Sprintf("    %-24s %14s  rounds: %-4s %s", s.Contender, quantity(s.Value, m.Unit), s.rounds(), s.comparisons())
 			if s.Direct > 0 {
 				line += "; " + quantity(float64(s.Direct)/mib, "MiB") + " direct"
 			}
