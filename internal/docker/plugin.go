@@ -59,7 +59,7 @@ func Serve(ctx context.Context, config Config, ready func() error) error {
 	}
 	defer p.volumes.Close() //nolint:errcheck // only locked
 	if p.Managed {
-		if err := checkPropagation(p.volumes.MountDir); err != nil {
+		if err := p.checkPropagation(); err != nil {
 			return err
 		}
 	}

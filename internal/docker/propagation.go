@@ -1,6 +1,7 @@
 package docker
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -9,20 +10,17 @@ import (
 	"github.com/tdefs/tdefs/internal/mount"
 )
 
-// checkPropagation fails if a managed plugin's mounts in dir would stay in its
+// checkPropagation fails if a managed plugin's mounts would stay in its
 // container. A dockerd that starts after a crash clears up after the old plugin
 // while it starts the new one, and may unmount the directory that they were to
 // share. It shares that again whenever the plugin ends and is restarted.
-func checkPropagation(dir string) error {
-	own, err := mount.Containing(dir)
-	if err != nil {
-		return err
-	}
-	host, err := mount.ReadTableOf(os.Getppid()) // the parent is containerd's shim
-	if err != nil {
-		return err
-	}
-	if !slices.ContainsFunc(host, own.IsPeer) {
+func (p *Plugin) checkPropagation() error {
+	dir := p.volumes.MountDir
+	own, ownErr := mount.Containing(dir)
+	host, hostErr := mount.ReadTableOf(os.Getppid()) // the parent is containerd's shim
+	if err := errors.Join(ownErr, hostErr); err != nil {
+		p.Logger.Warn("cannot tell whether mounts reach the host", "error", err) // each Mount checks too
+	} else if !slices.ContainsFunc(host, own.IsPeer) {
 		return fmt.Errorf("mounts in %s would not reach the host; ending, so that Docker starts the plugin afresh", dir)
 	}
 	return nil
