@@ -25,6 +25,7 @@ type Backing interface {
 	// device's cache. Like Sync, it may use up the report of a failed write-back.
 	WriteOut(offset, length int64) error
 	// StartWriteOut begins a WriteOut, and leaves any failure for that to report.
+	// It may run beside Close, and does nothing afterwards.
 	StartWriteOut(offset, length int64)
 	// AwaitThaw returns once the file system is not frozen. It changes nothing.
 	AwaitThaw()

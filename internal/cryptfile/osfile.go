@@ -164,7 +164,9 @@ func (o *osFile) WriteOut(offset, length int64) error {
 }
 
 func (o *osFile) StartWriteOut(offset, length int64) {
-	_ = unix.SyncFileRange(o.fd, offset, length, unix.SYNC_FILE_RANGE_WRITE)
+	if conn, err := o.file.SyscallConn(); err == nil {
+		_ = conn.Control(func(fd uintptr) { _ = unix.SyncFileRange(int(fd), offset, length, unix.SYNC_FILE_RANGE_WRITE) })
+	}
 }
 
 // AwaitThaw writes no bytes, which a frozen file system holds up like any write.

@@ -160,12 +160,14 @@ func (f *File) SyncEarly() {
 }
 
 // StartWriteOut starts the write-back of what has changed since it was last called,
-// and leaves any failure for a sync to report. The File may have been closed.
+// and leaves any failure for a sync to report. It may wait for the device, so it
+// holds no lock meanwhile, and the File may be closed at any time.
 func (f *File) StartWriteOut() {
 	f.mu.RLock()
-	defer f.mu.RUnlock()
-	if changes := f.changes.Load(); f.broken == nil && f.writtenOut.Swap(changes) != changes {
-		f.backing.StartWriteOut(0, MaxSize)
+	backing := f.backing
+	f.mu.RUnlock()
+	if changes := f.changes.Load(); f.writtenOut.Swap(changes) != changes {
+		backing.StartWriteOut(0, MaxSize)
 	}
 }
 

@@ -111,7 +111,7 @@ func New(data *os.File, set *keys.Set, log *slog.Logger) (*Tree, error) {
 func (t *Tree) Close() error {
 	t.job.close()
 	t.sweeper.close()
-	t.burst.working.Wait()
+	t.burst.wait()
 	t.lastDir.drop()
 	t.CloseLingering()
 	t.DropSpares()
